@@ -1,20 +1,26 @@
 """Exports, the audit log, and challenges for devices."""
 
 import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from datetime import UTC, datetime
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
 from ...core.base import limits
+from ...core.base.errors import TooLarge
 from ...core.base.model import HandoffId
 from ...core.crypto.envelope import Envelope, PayloadType, sign
 from ...core.crypto.quotes import Challenge
-from ...core.evidence.bundle import Bundle
+from ...core.evidence.bundle import Bundle, read_bundle
 from ...core.views.replies import Consistency, LogEntries, LogHead
 from ...core.views.selection import Selection
 from ...ledger import read
-from ...ledger.read import Reader, signed
+from ...ledger.export.bundle import write_bundle
+from ...ledger.export.statements import write_statement
+from ...ledger.read import Reader
 from ..auth import TheReader
 from ..queries import ConsistencyQuery, EntriesQuery, ExportQuery
 from ..responses import documented, reply
@@ -27,15 +33,40 @@ router = APIRouter(prefix="/v1", tags=["Evidence"], responses=documented())
 async def export(
     reader: TheReader, service: TheService, selection: Annotated[ExportQuery, Query()]
 ) -> Response:
-    """Export what matches as a bundle, with its actions, refusals, and audit log proofs."""
-    response = await asyncio.to_thread(reply, await export_bundle(service, reader, selection))
-    limits.within_bytes("the export", len(response.body), limits.EXPORT_BYTES)
-    return response
+    """Export what matches as a bundle, with its actions, refusals, and audit log proofs.
+
+    A large bundle is streamed. If the service fails meanwhile, it drops the connection.
+    """
+    return await download_bundle(service, reader, selection)
+
+
+async def download_bundle(
+    service: Service, reader: Reader, selection: Selection, headers: dict[str, str] | None = None
+) -> Response:
+    chunks = await _bundle_chunks(service, reader, selection)
+    return await service.exports.respond(reader, chunks, headers or {})
 
 
 async def export_bundle(service: Service, reader: Reader, selection: Selection) -> Bundle:
+    """Return a bundle for the service to check itself. A large one would take it minutes."""
+    text = bytearray()
+    async with aclosing(await _bundle_chunks(service, reader, selection)) as chunks:
+        async for chunk in chunks:
+            text += chunk
+            if len(text) > limits.EXPORT_BYTES:
+                raise TooLarge(
+                    "this record is too large to check here. Save its bundle from the Exports"
+                    " page, and run `handoff verify-bundle`"
+                )
+    return await asyncio.to_thread(read_bundle, bytes(text))
+
+
+async def _bundle_chunks(
+    service: Service, reader: Reader, selection: Selection
+) -> AsyncGenerator[bytes, None]:
     await service.update_audit_log(reader.tenant)
-    return await service.ledger.read(signed.bundle, reader, selection, service.keyring)
+    work = partial(write_bundle, reader=reader, selection=selection, keyring=service.keyring)
+    return service.exports.run(service.ledger, reader.tenant, work)
 
 
 @router.get(
@@ -48,7 +79,9 @@ async def get_statement(handoff: HandoffId, reader: TheReader, service: TheServi
 
 async def sign_statement(service: Service, reader: Reader, handoff_id: str) -> Envelope:
     await service.update_audit_log(reader.tenant)
-    return await service.ledger.read(signed.statement, reader, handoff_id, service.keyring)
+    work = partial(write_statement, reader=reader, name=handoff_id, keyring=service.keyring)
+    chunks = service.exports.run(service.ledger, reader.tenant, work)
+    return Envelope.model_validate_json(b"".join([chunk async for chunk in chunks]))
 
 
 @router.get("/log", response_model=LogHead)

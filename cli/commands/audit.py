@@ -1,14 +1,17 @@
 """Commands to audit the service, to export the record and to erase attachments."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
 
 from typer import Argument, Option
 
 from ...client import Audit, Client
+from ...client._admin.exports import downloaded
 from ...client._local.acknowledgements import read_acknowledgements
-from ...client._local.files import display_path, read_file, write_file
+from ...client._local.files import display_path, read_chunks, read_file, write_file
 from ...client._local.home import Home
+from ...client._local.scratch import DiskScratch
 from ...client.client import session_of
 from ...core.authoring.documents import decode_text
 from ...core.base import limits
@@ -16,13 +19,13 @@ from ...core.base.errors import InvalidInput
 from ...core.base.ids import is_action, is_under_policy
 from ...core.base.text import quoted
 from ...core.evidence.bundle import read_bundle
-from ...core.evidence.bundle_check import check_export, check_record
+from ...core.evidence.bundle_check import CheckedBundle, check_export, check_record
 from ...core.evidence.checkpoint import verifier_key
+from ...core.views.selection import Selection
 from ..options import Acks, As, IdempotencyKey, Json, Out, Reason, SignOnly, Work, parse_past_time
 from ..render.event_rows import as_csv, as_json_lines, rows_of
-from ..render.output import columns, show, write_document
+from ..render.output import as_ascii, columns, output_path, say_written, show, write_chunks
 from ..runner import run_as
-from .bundles import load_bundle
 
 Trace = Annotated[str | None, Option(metavar="ID", help="Only this trace id, or traceparent.")]
 _WHEN = "a time, a date in UTC, or a duration ago, such as 30d."
@@ -129,26 +132,31 @@ def export(
     )
     if full and as_events:
         raise InvalidInput("--full is for a bundle. Events hold no attachments.")
-    bundle = run_as(
-        name,
-        lambda client: client.export(
-            link,
-            tree=tree,
-            work=work,
-            trace=trace,
-            since=parse_past_time(since, "--since"),
-            until=parse_past_time(until, "--until", end_of_day=True),
-            approver=approver,
-            capability=capability,
-            amount=amount,
-            full=full,
-        ),
+    selection = Selection.of(
+        {"link": link, "tree": tree, "work": work, "trace": trace, "full": full}
+        | {"approver": approver, "capability": capability, "amount": amount}
+        | {"since": parse_past_time(since, "--since")}
+        | {"until": parse_past_time(until, "--until", end_of_day=True)}
     )
+
+    async def check(client: Client) -> CheckedBundle:
+        scratch = DiskScratch()
+        async with downloaded(session_of(client).connection, selection) as file:
+            bundle = read_bundle(read_chunks(file), scratch)
+        return check_record(bundle, session_of(client).trust, scratch)
+
+    async def print_bundle(client: Client) -> None:
+        async with downloaded(session_of(client).connection, selection) as file:
+            sys.stdout.writelines(map(as_ascii, read_chunks(file)))
+
     if as_events:
-        checked = check_record(read_bundle(bundle), Home().trust())
-        write_document(as_events(checked), out, as_json, "the events")
+        write_chunks(as_events(run_as(name, check)), out, as_json, "the events")
+    elif out is None or out == "-":
+        run_as(name, print_bundle)
     else:
-        write_document(bundle, out, as_json, "the bundle", private=full)
+        path = output_path(out, '{"format":')
+        run_as(name, lambda client: client.export(**selection.plain(), out=path))
+        say_written(out, as_json, "the bundle")
 
 
 def erase(
@@ -178,8 +186,10 @@ async def _audit_pipeline(
     client: Client, earlier: str | None, ack_files: list[Path], work: str | None, trace: str | None
 ) -> _Report:
     acknowledgements = read_acknowledgements(*ack_files)
-    bundle = read_bundle(await client.export(work=work, trace=trace))
-    checked = check_export(bundle, session_of(client).trust, acknowledgements)
+    session, scratch = session_of(client), DiskScratch()
+    async with downloaded(session.connection, Selection.of({"work": work, "trace": trace})) as file:
+        bundle = read_bundle(read_chunks(file), scratch)
+    checked = check_export(bundle, session.trust, acknowledgements, scratch)
     found = await client.checkpoint(earlier, also=bundle.log.checkpoint if bundle.log else None)
     rows = [row for row in rows_of(checked) if is_under_policy(row.subject)]
     table = [("ENTRY", "AT", "OF", "EVENT", "BY", "AMOUNT", "")]
@@ -205,7 +215,7 @@ async def _audit_ledger(
         found = await client.audit(
             earlier,
             acknowledgements=ack_files,
-            bundle=load_bundle(bundle).text() if bundle else None,
+            bundle=bundle,
             replay=replay,
             progress=lambda done, total: bar.update(task, completed=done, total=total),
         )

@@ -1,22 +1,24 @@
 """Commands to verify a bundle and to export the trust file. Neither needs the service."""
 
+import json
+import sys
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+from ...client._admin.exports import load_bundle
 from ...client._local.acknowledgements import read_acknowledgements
-from ...client._local.files import display_path, read_file
 from ...client._local.home import Home
-from ...core.authoring.documents import decode_text
-from ...core.base import limits
-from ...core.base.errors import InvalidInput
-from ...core.evidence.bundle import Bundle, read_bundle
+from ...client._local.scratch import DiskScratch
+from ...core.base.model import Frozen
 from ...core.evidence.bundle_check import check_export
 from ...core.evidence.bundle_report import checks_made, taken_on_trust
 from ..options import Acks, AsAnyone, Json, Out
 from ..render.bundle_check import report_lines
-from ..render.output import note, show, write_document
+from ..render.output import note, write_document
 
 
 def verify_bundle(
@@ -30,28 +32,31 @@ def verify_bundle(
     as_json: Json = False,
 ) -> None:
     """Get the trust file separately from the bundle, or confirm its fingerprint with an admin."""
-    roots, bundle = Home().trust(trust), load_bundle(file)
-    checked = check_export(bundle, roots, read_acknowledgements(*acknowledgements or ()))
+    roots, scratch = Home().trust(trust), DiskScratch()
+    bundle = load_bundle(file, scratch)
+    checked = check_export(bundle, roots, read_acknowledgements(*acknowledgements or ()), scratch)
+    if not as_json:
+        sys.stdout.writelines(f"{line}\n" for line in report_lines(checked))
+        print(f"  - the trust file, {roots.fingerprint}")
+        return
     links = (checked.replay.delegation_chain(each)[-1] for each in bundle.subjects)
     report = {
         "authentic": True,
         "verified": not checked.unverified,
         "subjects": {link.id: link.state for link in links},
-        "receipts": {name: each.plain() for name, each in checked.receipts.items()},
-        "statements": {name: each.plain() for name, each in checked.statements.items()},
+        "receipts": _deferred(checked.receipts),
+        "statements": _deferred(checked.statements),
         "checks": {check.name.lower(): detail for check, detail in checks_made(checked).items()},
         "taken_on_trust": list(taken_on_trust(checked)),
         "trust": roots.fingerprint,
     }
-    show(as_json, report, *report_lines(checked), f"  - the trust file, {roots.fingerprint}")
+    json.dump(report, sys.stdout, indent=2, default=lambda load: load())
+    print()
 
 
-def load_bundle(file: Path) -> Bundle:
-    source = read_file(file, limits.BUNDLE_BYTES)
-    try:
-        return read_bundle(decode_text(source))
-    except InvalidInput as error:
-        raise InvalidInput(f"{display_path(file)}: {error}") from None
+def _deferred(signed: Mapping[str, Frozen]) -> dict[str, Callable[[], object]]:
+    """Return a loader for each value, so that only the one being printed is in memory."""
+    return {name: partial(lambda key: signed[key].plain(), name) for name in signed}
 
 
 def export_trust(out: Out = None, _name: AsAnyone = None, as_json: Json = False) -> None:

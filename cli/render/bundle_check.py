@@ -1,11 +1,10 @@
 """Format the result of a bundle check."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from ...core.base.text import quoted
 from ...core.evidence.bundle_check import CheckedBundle
 from ...core.evidence.bundle_report import checks_made, taken_on_trust
-from ...core.protocol.events import Reported
 from ...core.views.enforcement import authority_note
 from .descriptions import approval_text, receiver_text
 from .output import columns
@@ -28,28 +27,30 @@ def summary_lines(checked: CheckedBundle) -> list[str]:
         rows += [("authority", authority_note(first.packet))] * first.packet.is_observed
     else:
         heading = f"Verified: the record of {len(bundle.subjects)} handoffs and grants."
-        links = [replay.delegation_chain(each)[-1] for each in bundle.subjects]
+        links = (replay.delegation_chain(each)[-1] for each in bundle.subjects)
         if checked.unverified:
-            heading = f"The record of {len(links)} handoffs and grants is authentic."
+            heading = f"The record of {len(bundle.subjects)} handoffs and grants is authentic."
             heading += f" The work of {len(checked.unverified)} was NOT verified."
-        goals = {name: quoted(it.packet.goal, 60) for name, it in replay.handoffs.items()}
-        rows = [
-            (it.id, it.state, f"{it.giver} > {it.holder}", goals.get(it.id, "")) for it in links
-        ]
+        rows = []
+        for it in links:
+            goal = quoted(handoff.packet.goal, 60) if (handoff := replay.handoff(it.id)) else ""
+            rows.append((it.id, it.state, f"{it.giver} > {it.holder}", goal))
     return [heading, *columns(rows, indent="  ")]
 
 
-def report_lines(checked: CheckedBundle) -> list[str]:
-    bundle = checked.bundle
+def report_lines(checked: CheckedBundle) -> Iterator[str]:
+    yield from summary_lines(checked)
+    for statement in checked.statements.values():
+        yield from statement_lines(statement)
+    yield "Checked:"
     checks = [(f"{check}.", check.name.lower(), it) for check, it in checks_made(checked).items()]
-    kept = sum(len(each.kept) for each in bundle.refusals.values())
-    guarded = sum(each.fact.refused for each in bundle.events if isinstance(each.fact, Reported))
-    dropped = sum(each.dropped for each in bundle.refusals.values())
-    stated = [line for each in checked.statements.values() for line in statement_lines(each)]
-    lines = [*summary_lines(checked), *stated, "Checked:", *columns(checks, indent="  ")]
-    if kept:
-        lines.append(f"The service refused {kept + dropped} commands; {dropped} are only counted.")
-    if guarded:
+    yield from columns(checks, indent="  ")
+    refusals = checked.bundle.refusals.values()
+    if kept := sum(len(each.kept) for each in refusals):
+        dropped = sum(each.dropped for each in refusals)
+        yield f"The service refused {kept + dropped} commands; {dropped} are only counted."
+    if guarded := checked.tally.refused_by_guards:
         calls = f"{guarded:,} call{'s' * (guarded > 1)}"
-        lines.append(f"Guards refused {calls} by themselves; a full export has each.")
-    return [*lines, "Taken on trust:", *(f"  - {each}" for each in taken_on_trust(checked))]
+        yield f"Guards refused {calls} by themselves; a full export has each."
+    yield "Taken on trust:"
+    yield from (f"  - {each}" for each in taken_on_trust(checked))

@@ -1,8 +1,9 @@
 """Fetching an export, and auditing the service's ledger against its log."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from os import PathLike
 
 from ...core.base.encoding import from_base64
 from ...core.base.errors import InvalidInput, NotVerified
@@ -10,8 +11,9 @@ from ...core.crypto.envelope import Envelope
 from ...core.crypto.merkle import verify_consistency
 from ...core.evidence.acknowledgement import open_acknowledgement
 from ...core.evidence.audit import LogCheck, OmissionCheck, lineage_in
-from ...core.evidence.bundle import Bundle, Entry, read_bundle
+from ...core.evidence.bundle import Entry, read_bundle
 from ...core.evidence.bundle_check import (
+    CheckedBundle,
     check_entry,
     check_record,
     describe_compromised_use,
@@ -21,13 +23,15 @@ from ...core.evidence.checkpoint import Checkpoint, open_checkpoint
 from ...core.evidence.replay import Replay
 from ...core.evidence.statement import Statement, require_same_ending
 from ...core.identity.service_keys import ServiceKeys
+from ...core.identity.trust import Trust
 from ...core.views.replies import Consistency, LogEntries, LogHead, Page, Status
-from ...core.views.selection import Selection
 from .._local.acknowledgements import read_acknowledgements
 from .._local.files import AnyPath
+from .._local.scratch import DiskScratch
 from .._transport.connection import Connection
 from ..remote import Remote
 from ..session import Session
+from .exports import load_bundle
 
 
 @dataclass(frozen=True)
@@ -44,14 +48,6 @@ class Audit:
     """With a `bundle`: later events that concern it, and children that it does not cover."""
     disowned: tuple[str, ...] = ()
     """With `replay`: commands that a key signed after the time from which it is revoked."""
-
-
-async def export_bundle(connection: Connection, wanted: Mapping[str, Any]) -> str:
-    selection = Selection.of(wanted)
-    bundle = await connection.get(Bundle, "/v1/export", **selection.plain())
-    if not bundle.log or (selection.tree and set(bundle.trees) != set(bundle.subjects)):
-        raise NotVerified("the service sent less than was asked for: no proofs, or no whole tree")
-    return bundle.text(indent=1) + "\n"
 
 
 async def fetch_statement(remote: Remote) -> Statement:
@@ -86,13 +82,13 @@ async def audit_ledger(
     session: Session,
     earlier: str | None,
     acknowledgements: Iterable[AnyPath],
-    bundle: str | None,
+    bundle: str | PathLike[str] | None,
     replay: bool,
     progress: Callable[[int, int], object] | None,
 ) -> Audit:
     trust = session.trust
     envelopes = read_acknowledgements(*acknowledgements)
-    checked = check_record(read_bundle(bundle), trust) if bundle is not None else None
+    checked = None if bundle is None else await asyncio.to_thread(_check_bundle, bundle, trust)
     if checked and not checked.checkpoint:
         raise InvalidInput("that bundle has no proofs from the log; use `handoff export`")
     found = await check_checkpoint(session, earlier)
@@ -100,7 +96,8 @@ async def audit_ledger(
     checkpoint = open_checkpoint(found.checkpoint, trust.origin, found.lineage)
     log = LogCheck(trust.tenant, checkpoint, acknowledged)
     omissions = OmissionCheck(checked) if checked else None
-    replayed, signed = Replay(trust), []
+    scratch = DiskScratch()
+    replayed, signed = Replay(trust, scratch=scratch), scratch.log()
 
     async for entries in _entries(session.connection, found.size, commands=replay):
         for entry in entries:
@@ -124,6 +121,12 @@ async def audit_ledger(
     )
     beyond = tuple(omissions.beyond) if omissions else ()
     return replace(found, acknowledged=log.acknowledged, beyond=beyond, disowned=tuple(disowned))
+
+
+def _check_bundle(source: str | PathLike[str], trust: Trust) -> CheckedBundle:
+    scratch = DiskScratch()
+    read = read_bundle(source, scratch) if isinstance(source, str) else load_bundle(source, scratch)
+    return check_record(read, trust, scratch)
 
 
 async def _require_consistent(connection: Connection, old: Checkpoint, new: Checkpoint) -> None:

@@ -83,9 +83,9 @@ class OmissionCheck:
     """A check that a bundle omits no event that the log then had. Call `add` with every entry."""
 
     def __init__(self, checked: CheckedBundle) -> None:
-        self._bundle, events = checked.bundle, checked.bundle.events
-        self._hashes = {event.hash for event in events}
-        self._subjects = {SERVICE, *(event.subject for event in events)}
+        self._bundle, self._replay = checked.bundle, checked.replay
+        self._hashes = checked.replay.scratch.mapping()
+        self._hashes.update((event.hash, None) for event in checked.bundle.events)
         self._skipped_policy: Event | None = None
         self._until = checked.checkpoint
         self.beyond: list[str] = []
@@ -99,10 +99,11 @@ class OmissionCheck:
         if held and self._skipped_policy and is_under_policy(event.subject):
             raise _left_out(self._skipped_policy)
         if not (held or isinstance(event.fact, Beat)):
-            due = event.subject in self._subjects or self._bundle.covers(event.subject, event.under)
+            is_held = event.subject == SERVICE or self._replay.head(event.subject)
+            due = is_held or self._bundle.covers(event.subject, event.under)
             if due and self._until:
                 raise _left_out(event)
-            if due or event.under in self._bundle.subjects:
+            if due or event.under in self._bundle.subject_set:
                 at = format_time(event.at)
                 self.beyond.append(f"{event.fact.type} in {event.subject}, at {at}")
         if self._until and log.size == self._until.size and log.has_reached(self._until):

@@ -8,12 +8,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from functools import reduce
+from functools import cached_property, reduce
+from itertools import islice, zip_longest
 
 from ..authority.refusals import Code, Refused
 from ..base.encoding import from_base64
 from ..base.errors import InvalidInput, NotVerified
-from ..base.ids import identity_subject, is_handoff, is_under_policy
+from ..base.ids import is_handoff, is_under_policy
+from ..base.scratch import IN_MEMORY, Scratch
 from ..base.text import quoted, visible
 from ..base.times import format_time
 from ..crypto.envelope import Envelope, PayloadType, unverified, verify_from_service
@@ -31,6 +33,7 @@ from .prefixes import Prefix, complete_bundle
 from .receipt import Receipt
 from .replay import Replay
 from .statement import Statement, require_covers_what_is_shown, require_same_ending
+from .tally import Tally, is_own_rotation
 
 
 class Check(IntEnum):
@@ -75,10 +78,16 @@ class CheckedBundle:
     bundle: Bundle
     replay: Replay
     seal: Seal
-    receipts: dict[str, Receipt]
-    statements: dict[str, Statement]
+    receipts: Mapping[str, Receipt]
+    statements: Mapping[str, Statement]
     checkpoint: Checkpoint | None
+    left_out: int
+    """The number of attachments that its commands name, and that it does not hold."""
     acknowledged: int = 0
+
+    @cached_property
+    def tally(self) -> Tally:
+        return Tally(self.bundle.entries)
 
     @property
     def unverified(self) -> list[str]:
@@ -112,11 +121,11 @@ class Verified(VerifiedChain):
         return reduce(evolve, self.events[:number], None)
 
 
-def check_record(bundle: Bundle, trust: Trust) -> CheckedBundle:
+def check_record(bundle: Bundle, trust: Trust, scratch: Scratch = IN_MEMORY) -> CheckedBundle:
     """Check that the record is what was signed. Raise `NotVerified` at the first failure."""
     # 1 to 7. Each entry is what the rules give for its signed command, after those before it.
     # They start from the trust file, so no key in the bundle vouches for itself.
-    replay = Replay(trust, frozenset(bundle.trees))
+    replay = Replay(trust, bundle.tree_set, scratch)
     _check_entries(replay, bundle.entries, 0)
     return _check_replayed(bundle, replay)
 
@@ -141,8 +150,8 @@ def check_partial(
     return _check_replayed(bundle, replay), prefix
 
 
-def _check_entries(replay: Replay, entries: tuple[Entry, ...], done: int) -> None:
-    for number, entry in enumerate(entries[done:], start=done + 1):
+def _check_entries(replay: Replay, entries: Iterable[Entry], done: int) -> None:
+    for number, entry in enumerate(islice(entries, done, None), start=done + 1):
         check_entry(replay, entry, number)
 
 
@@ -153,12 +162,12 @@ def _check_replayed(bundle: Bundle, replay: Replay) -> CheckedBundle:
         seal = verify_from_service(bundle.seal, PayloadType.SEAL, Seal, keys, replay.trust.tenant)
         if not (bundle.subjects and all(map(replay.delegation_chain, bundle.subjects))):
             raise NotVerified("the bundle is empty: it holds no event of what it is for")
-        if seal.contents != bundle.digest or not set(bundle.trees) <= set(bundle.subjects):
+        if seal.contents != bundle.digest or not bundle.tree_set <= bundle.subject_set:
             raise NotVerified("this is not what was sealed: something is missing, added or moved")
 
     # 9. Each receipt says what the events say.
-    receipts = {}
-    for name in sorted({*bundle.receipts, *replay.receipts.keys() & bundle.subjects}):
+    receipts = replay.scratch.mapping()
+    for name in sorted({*bundle.receipts, *bundle.subject_set.intersection(replay.receipts)}):
         with _checking(Check.RECEIPTS, f"the receipt of {name}"):
             receipts[name] = _check_receipt(name, bundle, replay)
 
@@ -166,27 +175,34 @@ def _check_replayed(bundle: Bundle, replay: Replay) -> CheckedBundle:
     checkpoint = _check_log(bundle.log, bundle.events, replay) if bundle.log else None
 
     # 11. Each attachment is one that a signed command names.
+    held = replay.scratch.mapping()
     for number, attachment in enumerate(bundle.attachments, start=1):
         with _checking(Check.ATTACHMENTS, f"attachment {number}"):
             if attachment.digest not in replay.attached:
                 raise NotVerified("no signed command names it")
+        held[attachment.digest] = None
 
     # 14. Each statement says what the events say.
-    statements = {}
+    statements = replay.scratch.mapping()
     for name in sorted(bundle.statements):
         with _checking(Check.STATEMENTS, f"the statement of {name}"):
             statements[name] = _check_statement(name, bundle, replay, checkpoint)
-    return CheckedBundle(bundle, replay, seal, receipts, statements, checkpoint)
+    left_out = len(replay.attached) - len(held)
+    return CheckedBundle(bundle, replay, seal, receipts, statements, checkpoint, left_out)
 
 
 def check_export(
-    bundle: Bundle, trust: Trust, acknowledgements: Iterable[Envelope] = ()
+    bundle: Bundle,
+    trust: Trust,
+    acknowledgements: Iterable[Envelope] = (),
+    scratch: Scratch = IN_MEMORY,
 ) -> CheckedBundle:
     """Run `check_record`, and then the checks that only an auditor needs."""
-    checked = check_record(bundle, trust)
+    checked = check_record(bundle, trust, scratch)
 
     # 12. No key signed after the moment from which it has since been revoked.
-    _require_none_disowned(bundle.events, checked.replay)
+    if any(each.disowned for each in checked.replay.identities.values()):
+        _require_none_disowned(bundle.events, checked.replay)
 
     # 13. It holds all that the service told a party it had accepted. The party's client checked
     # each signature, which may be by a later key than the bundle knows.
@@ -239,11 +255,6 @@ def describe_compromised_use(event: Event, replay: Replay) -> str | None:
     return f"{event.actor}'s key signed it at {signed}, and is revoked from {revoked}"
 
 
-def is_own_rotation(event: Event) -> bool:
-    own = event.subject == identity_subject(event.actor or "")
-    return own and event.fact.type in ("invited", "rotated")
-
-
 def _require_none_disowned(events: Iterable[Event], replay: Replay) -> None:
     """Reject what a compromised key signed.
 
@@ -271,7 +282,7 @@ def _check_receipt(name: str, bundle: Bundle, replay: Replay) -> Receipt:
     stated = verify_from_service(envelope, PayloadType.RECEIPT, Receipt, keys, replay.trust.tenant)
     if expected is None or stated != expected.replace(below=stated.below):
         raise NotVerified("it does not match the events")
-    if name in bundle.trees and stated.below != expected.below:
+    if name in bundle.tree_set and stated.below != expected.below:
         raise NotVerified("its spend or its children do not match the events below it")
     return stated
 
@@ -286,7 +297,7 @@ def _check_statement(
     name: str, bundle: Bundle, replay: Replay, checkpoint: Checkpoint | None
 ) -> Statement:
     stated = open_statement(bundle.statements[name], replay)
-    if name not in bundle.subjects:  # only a subject comes with its actions
+    if name not in bundle.subject_set:  # only a subject comes with its actions
         raise NotVerified("the bundle is not that handoff's record")
     if checkpoint and stated.log_size != checkpoint.size:
         raise NotVerified("it is for another size of the log than the bundle's checkpoint")
@@ -295,20 +306,22 @@ def _check_statement(
         raise NotVerified("its actions do not match the events")
     if stated.model_use != expected.model_use:
         raise NotVerified("its model use does not match the events")
-    if name not in bundle.trees:
+    if name not in bundle.tree_set:
         require_covers_what_is_shown(stated, replay.handoffs[name], replay)
     elif stated.below != expected.below:
         raise NotVerified("its spend or its children do not match the events below it")
     return stated
 
 
-def _check_log(log: Logged, events: list[Event], replay: Replay) -> Checkpoint:
+def _check_log(log: Logged, events: Iterable[Event], replay: Replay) -> Checkpoint:
     with _checking(Check.LOG, "the checkpoint"):
         checkpoint = open_checkpoint(log.checkpoint, replay.trust.origin, replay.lineage[-1:])
-        indexes = [each.index for each in log.inclusions]
-        if len(indexes) != len(events) or indexes != sorted(set(indexes)):
-            raise NotVerified("it needs one proof for each event, in the order of the log")
-    for event, it in zip(events, log.inclusions, strict=True):
+    last = -1
+    for event, it in zip_longest(events, log.inclusions):
+        if event is None or it is None or it.index <= last:
+            wanted = "it needs one proof for each event, in the order of the log"
+            raise _failed(Check.LOG, "the checkpoint", wanted)
+        last = it.index
         with _checking(Check.LOG, _describe_event(event)):
             proof = list(map(from_base64, it.proof))
             verify_inclusion(leaf_of(event.hash), it.index, checkpoint.size, proof, checkpoint.root)
@@ -316,15 +329,17 @@ def _check_log(log: Logged, events: list[Event], replay: Replay) -> Checkpoint:
 
 
 def _check_acknowledgements(checked: CheckedBundle, envelopes: Iterable[Envelope]) -> int:
-    bundle, count = checked.bundle, 0
-    entries = {entry.events[-1].hash: entry for entry in bundle.entries}
-    subjects = {each.subject for each in bundle.events}
+    bundle, replay, count = checked.bundle, checked.replay, 0
+    places = None
     for envelope in envelopes:
+        if places is None:  # only now, since it takes a pass over the entries
+            places = replay.scratch.mapping()
+            places.update((it.events[-1].hash, n) for n, it in enumerate(bundle.entries))
         acknowledgement = unverified(envelope, PayloadType.ACKNOWLEDGEMENT, Acknowledgement.of)
         for each in acknowledgement.commands:
-            if each.subject not in subjects and not bundle.covers(each.subject, each.under):
+            if not (replay.head(each.subject) or bundle.covers(each.subject, each.under)):
                 continue
-            entry = entries.get(each.head)
+            entry = bundle.entries[places[each.head]] if each.head in places else None
             if not (entry and each.matches_entry(acknowledgement.signer, entry)):
                 raise NotVerified(
                     f"it lacks {each}, which an acknowledgement to {acknowledgement.signer} has."

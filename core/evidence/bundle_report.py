@@ -1,33 +1,26 @@
 """Describe what a bundle check proved, and what it had to take on trust."""
 
-from collections import Counter
 from collections.abc import Iterator
 
-from ..base.ids import is_action
 from ..base.text import listed
-from ..protocol.batch import Submission
-from ..protocol.events import PolicySet
-from .bundle_check import Check, CheckedBundle, describe_compromised_use, is_own_rotation
+from .bundle_check import Check, CheckedBundle, describe_compromised_use
 
 
 def checks_made(checked: CheckedBundle) -> dict[Check, str]:
     bundle, replay, log = checked.bundle, checked.replay, checked.checkpoint
-    events, signed = bundle.events, [each.command for each in bundle.entries if each.command]
-    seen = Counter[str](event.fact.type for event in events)
+    seen, signed = checked.tally.events, checked.tally.commands
     approvals = seen["voted"] + seen["approved"] + seen["approved_by_policy"]
     proposals = seen["granted"] + seen["created"] + seen["revised"] + seen["requested"]
-    quotes = sum(bool(getattr(Submission.of(each, None).command, "quote", None)) for each in signed)
-    actions = len({event.subject for event in events if is_action(event.subject)})
-    passkeys = _passkeys(checked)
-    by_passkey = sum(each.signatures[0].keyid in passkeys for each in signed)
+    actions, quotes = seen["requested"], replay.quotes
+    by_passkey = sum(signed[each] for each in _passkeys(checked))
     logged = f"every event is in the log of {log.size:,} entries" if log else "no proofs given"
     made = {
-        Check.SIGNATURES: f"{len(signed)} commands, each by an enrolled key that could sign then"
+        Check.SIGNATURES: f"{signed.total()} commands, each by an enrolled key that could sign then"
         + f"; {by_passkey} by a passkey that verified its user" * bool(by_passkey),
         Check.ENROLMENTS: f"{len(replay.identities)} identities, each back to the first admin",
         Check.NARROWING: f"{proposals} grants, packets and actions, each within its parent",
         Check.APPROVALS: f"{approvals}, each as the policy then in force demands",
-        Check.TRANSITIONS: f"{len(events)} events, each as the rules give it",
+        Check.TRANSITIONS: f"{seen.total()} events, each as the rules give it",
         Check.BUDGETS: f"no link's children and actions ({actions} here) come to more than it had",
         Check.DEVICES: f"{quotes} quotes; one holds wherever the policy demanded it",
         Check.SEAL: "by the trusted service, over everything here",
@@ -43,15 +36,15 @@ def checks_made(checked: CheckedBundle) -> dict[Check, str]:
 
 
 def taken_on_trust(checked: CheckedBundle) -> Iterator[str]:
-    bundle, replay = checked.bundle, checked.replay
+    bundle, replay, tally = checked.bundle, checked.replay, checked.tally
     yield "the service's clock"
-    if left_out := len(replay.attached) - len({each.digest for each in bundle.attachments}):
+    if left_out := checked.left_out:
         yield f"that the attachments left out or erased ({left_out}) matched their digests"
-    if any(event.fact.type in ("completed", "failed_inspection") for event in bundle.events):
+    if tally.events["completed"] or tally.events["failed_inspection"]:
         yield "the service's inspection of each result"
-    if any(event.service_reason for event in bundle.events):
+    if tally.has_service_reason:
         yield "the wording of the reasons that the service gave"
-    if partial := len(set(bundle.subjects) - set(bundle.trees)):
+    if partial := len(bundle.subject_set - bundle.tree_set):
         signed = "receipts and statements" if checked.statements else "receipts"
         yield f"what lies below {partial} of its subjects, and what their {signed} say of that"
     if any(each.done.count for each in checked.statements.values()):
@@ -61,9 +54,9 @@ def taken_on_trust(checked: CheckedBundle) -> Iterator[str]:
     if any(each.packet.facts for each in replay.handoffs.values()):
         yield "that no source had reported a change"
     yield "that the links above had budget left beside their other work, and that rates had room"
-    if any(isinstance(e.fact, PolicySet) and e.fact.policy.veto for e in bundle.events):
+    if tally.has_veto:
         yield "that the outside policy engine vetoed nothing"
-    used = {event.actor_key for event in bundle.events}
+    used = set(tally.commands)
     if by_login := [name for name, it in replay.identities.items() if it.login]:
         yield f"the keys and roles of {listed(by_login, 'and')}, for which only a login vouches"
         yield "that the provider had just confirmed them, and which of their logins had lapsed"
@@ -72,7 +65,7 @@ def taken_on_trust(checked: CheckedBundle) -> Iterator[str]:
         yield f"the keys of {listed(names, 'and')}, for which only their own earlier keys vouch"
     if used & _passkeys(checked):
         yield "that the page showed what each passkey signed, which its device does not"
-    for event in filter(is_own_rotation, bundle.events):
+    for event in tally.own_rotations:
         if describe_compromised_use(event, replay):
             yield f"that {event.actor}, and no thief, added a key with one that was by then stolen"
     if bundle.refusals:

@@ -116,8 +116,9 @@ def receipt_of(handoff: Handoff, records: Records) -> Receipt:
 def below_of(handoff: Handoff, records: Records) -> Below:
     children = [
         Child(handoff=it.id, digest=it.digest, state=it.state, head=it.head, receipt=receipt)
-        for it, receipt in sorted(records.children(handoff.id), key=lambda each: each[0].id)
+        for it, receipt in records.children(handoff.id)
     ]
+    children.sort(key=lambda each: each.handoff)
     spend = {
         counter: Spend.of(
             balance.model_dump(include=set(Spend.model_fields))

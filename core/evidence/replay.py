@@ -1,9 +1,9 @@
-"""An in-memory ledger that accepts only the events that the rules give for each command."""
+"""A scratch ledger that accepts only the events that the rules give for each command."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from copy import copy
 from datetime import datetime
+from typing import Any
 
 from ..authority.conditions import TRUE_AS_ONE
 from ..authority.refusals import Refused
@@ -13,6 +13,8 @@ from ..base.encoding import canonical, digest
 from ..base.errors import NotVerified
 from ..base.ids import is_action, is_grant, is_handoff
 from ..base.model import digest_of
+from ..base.scratch import IN_MEMORY, Scratch
+from ..crypto.envelope import Envelope
 from ..identity.members import Member
 from ..identity.service_keys import ServiceKeys
 from ..identity.trust import Trust
@@ -63,43 +65,47 @@ from .receipt import Receipt, receipt_of
 class Replay:
     """A replayed ledger. Missing records only make it more lenient, so honest excerpts pass."""
 
-    def __init__(self, trust: Trust, trees: Collection[str] | None = None) -> None:
+    def __init__(
+        self, trust: Trust, trees: Collection[str] | None = None, scratch: Scratch = IN_MEMORY
+    ) -> None:
         """`trees` are the links that come with everything below them. None means all links."""
         self.trust, self._trees = trust, trees
         self.lineage = [trust.service]
         """The service's keys, from the first to the current ones."""
         self.identities: dict[str, Member] = {}
         self.revoked: dict[str, Revocation] = {}
-        self.handoffs: dict[str, Handoff] = {}
-        self.receipts: dict[str, Receipt] = {}
-        self.attached: set[str] = set()
-        self.proposals: dict[str, Event] = {}
+        self.quotes = 0
+        """The number of commands with a device quote."""
+        # What grows with the work, and not with the registry, is kept in `scratch`.
+        self.scratch = scratch
+        self.handoffs: MutableMapping[str, Handoff] = scratch.mapping()
+        self.receipts: MutableMapping[str, Receipt] = scratch.mapping()
+        self.attached: MutableMapping[str, None] = scratch.mapping()
+        self.proposals: MutableMapping[str, Event] = scratch.mapping()
         """The events that set a handoff's packet, by hash, with the packet as it was signed."""
+        self._grants: MutableMapping[str, Grant] = scratch.mapping()
+        self._actions: MutableMapping[str, ActionRecord] = scratch.mapping()
+        self._balances: MutableMapping[str, dict[str, Balance]] = scratch.mapping()
+        self._appointed: MutableMapping[str, None] = scratch.mapping()
+        self._heartbeats: MutableMapping[str, datetime] = scratch.mapping()
+        self._heads: MutableMapping[str, Head] = scratch.mapping()
+        self._used_keys: MutableMapping[str, tuple[Envelope, Outcome]] = scratch.mapping()
+        self._lists: MutableMapping[str, Any] = scratch.mapping()
+        """Lists of what lies under each link. Each length and each item has a key of its own."""
         self._rules = 1
-        self._metered: list[Metered] = []
-        self._grants: dict[str, Grant] = {}
-        self._actions: dict[str, ActionRecord] = {}
-        self._below: dict[str, list[str]] = defaultdict(list)
-        self._balances: dict[str, dict[str, Balance]] = defaultdict(dict)
-        self._appointed: set[tuple[str, str | None, str]] = set()
-        self._heartbeats: dict[str, datetime] = {}
         self._sources: dict[str, SourceState] = {}
         self._templates: dict[tuple[str, int | None], Template] = {}
         self._policy: Policy | None = None
         self._group: tuple[str, ...] | None = None
         self._payload: EventPayload | None = None
-        self._heads: dict[str, Head] = {}
         self._key_holders: dict[str, str] = {}
-        self._used_keys: dict[tuple[str, str], tuple[Submission, Outcome]] = {}
 
     def copy(self) -> "Replay":
-        """Return an independent copy. The two share only frozen values."""
+        """Return an independent copy of a replay in memory. The two share only fixed values."""
         other = copy(self)
         for name, value in vars(self).items():
-            if isinstance(value, dict | list | set):
+            if isinstance(value, dict | list):
                 setattr(other, name, value.copy())
-        other._below.update({link: [*each] for link, each in self._below.items()})
-        other._balances.update({link: {**each} for link, each in self._balances.items()})
         return other
 
     def apply(self, entry: Entry) -> None:
@@ -132,11 +138,21 @@ class Replay:
         link = load_delegation(self, link_id)
         return (*self.delegation_chain(link.parent or ""), link) if link else ()
 
-    def actions_under(self, link_id: str) -> list[ActionRecord]:
-        return [each for each in self._actions.values() if each.link == link_id]
+    def work_under(self, link_id: str) -> Iterator[ActionRecord | Metered]:
+        """Yield the link's own actions and model requests."""
+        yield from (self._actions[each] for each in self._listed("actions", link_id))
+        yield from self.metered_under(link_id)
 
-    def metered_under(self, link_id: str) -> list[Metered]:
-        return [each for each in self._metered if each.link == link_id]
+    def metered_under(self, link_id: str) -> Iterator[Metered]:
+        return self._listed("metered", link_id)
+
+    def _add_to_list(self, kind: str, link_id: str, item: object) -> None:
+        length = self._lists.get(name := f"{kind} {link_id}", 0)
+        self._lists[f"{name} {length}"], self._lists[name] = item, length + 1
+
+    def _listed(self, kind: str, link_id: str) -> Iterator[Any]:
+        length = self._lists.get(name := f"{kind} {link_id}", 0)
+        return (self._lists[f"{name} {index}"] for index in range(length))
 
     def _decide(self, submission: Submission, first: Event) -> tuple[Event, ...]:
         command, batch, at = submission.command, Batch((submission,)), first.at
@@ -158,8 +174,10 @@ class Replay:
         (decision,) = decide(handoff, batch, ctx, at)
         if refusal := decision.outcome.refusal:
             raise Refused(refusal)
-        self._used_keys[command.signer, command.key] = (submission, decision.outcome)
-        self.attached.update(command.attached)
+        unsigned = submission.envelope.replace(signatures=())  # which are most of its size
+        self._used_keys[f"{command.signer} {command.key}"] = (unsigned, decision.outcome)
+        self.attached.update(dict.fromkeys(command.attached))
+        self.quotes += bool(getattr(command, "quote", None))
         return decision.events
 
     def record(self, events: Sequence[Event]) -> None:
@@ -168,16 +186,21 @@ class Replay:
         self._heads[name] = events[-1].head
         if is_handoff(name):
             handoff = self.handoffs[name] = project_link(self, evolve, self.handoff(name), events)
+            parent = handoff.packet.parent.id
             if isinstance(events[0].fact, Created | Revised):
                 self.proposals[events[0].hash] = events[0]
+                if handoff.packet.mode == "transfer":
+                    self._add_to_list("transfers", parent, name)
             if events[0].under:
-                self._below[events[0].under].append(name)
+                self._add_to_list("children", parent, name)
             if handoff.state is State.VERIFIED:
                 self.receipts[name] = receipt_of(handoff, self)
         elif is_grant(name):
             self._grants[name] = project_link(self, evolve_grant, self.grant(name), events)
         elif is_action(name):
-            self._actions |= project_actions(self, self._actions, events)
+            self._actions.update(project_actions(self, self._actions, events))
+            if link := events[0].under:
+                self._add_to_list("actions", link, name)
         else:
             for event in events:
                 self._record_in_registry(event)
@@ -195,30 +218,35 @@ class Replay:
             case Beat(link=link):
                 self._heartbeats[link] = event.at
             case Metered(link=link) as metered:
-                self._metered.append(metered)
+                self._add_to_list("metered", link, metered)
                 # Without its children, a link would seem to cover use that was really excess.
                 if self._trees is None or link in self._trees:
                     project_metering(self, self.delegation_chain(link)[-1], metered)
             case Appointed(link=link, guard=guard):
-                self._appointed.add((link, self.chain(link)[-1].claim, guard))
+                self._appointed[self._appointment(link, guard)] = None
             case _ if event.subject.startswith("identity:"):
                 member = evolve_member(self.identities.get(event.subject.partition(":")[2]), event)
                 self.identities[member.name] = member
                 self._key_holders |= {key.id: member.name for key in member.keys}
                 self.revoked |= revocations_in(member, event)
 
+    def _appointment(self, link_id: str, guard: str) -> str:
+        return f"{link_id} {self.chain(link_id)[-1].claim} {guard}"
+
     # The `Accounts` protocol
 
     def add_counter(self, link_id: str, counter: str, balance: Balance) -> None:
-        self._balances[link_id][counter] = balance
+        self._balances[link_id] = self.balances(link_id) | {counter: balance}
 
     def drop_counter(self, link_id: str, counter: str) -> None:
-        del self._balances[link_id][counter]
+        balances = self.balances(link_id)
+        del balances[counter]
+        self._balances[link_id] = balances
 
     def move(self, movements: Iterable[Movement]) -> None:
         for link, counter, change in movements:
-            if counter in (balances := self._balances[link]):
-                balances[counter] = balances[counter].plus(change)
+            if counter in (balances := self.balances(link)):
+                self._balances[link] = balances | {counter: balances[counter].plus(change)}
 
     # The `Records` protocol
 
@@ -256,27 +284,27 @@ class Replay:
         return self.delegation_chain(link_id)
 
     def has_open_child(self, link_id: str) -> bool:
-        return not all(self.handoffs[each].is_final for each in self._below[link_id])
+        return not all(self.handoffs[each].is_final for each in self._listed("children", link_id))
 
-    def children(self, handoff_id: str) -> list[tuple[Handoff, str | None]]:
-        return [
-            (self.handoffs[each], digest_of(self.receipts[each]) if each in self.receipts else None)
-            for each in self._below[handoff_id]
-        ]
+    def children(self, handoff_id: str) -> Iterator[tuple[Handoff, str | None]]:
+        for name in self._listed("children", handoff_id):
+            receipt = self.receipts.get(name)
+            yield self.handoffs[name], digest_of(receipt) if receipt else None
 
     def transfers(self, link: LinkState) -> tuple[LinkState, ...]:
-        below = (self.handoffs[each] for each in self._below[link.id])
+        # Each revision lists a transfer again, or may have changed its mode.
+        below = (self.handoffs[each] for each in dict.fromkeys(self._listed("transfers", link.id)))
         transfers = (it.delegation for it in below if it.packet.mode == "transfer")
         return current_transfers(link, transfers)
 
     def balances(self, link_id: str) -> dict[str, Balance]:
-        return dict(self._balances[link_id])
+        return dict(self._balances.get(link_id, {}))
 
     def actions(self, action_ids: Sequence[str]) -> dict[str, ActionRecord]:
         return {each: self._actions[each] for each in action_ids if each in self._actions}
 
     def appointed(self, link_id: str, guard: str) -> bool:
-        return (link_id, self.chain(link_id)[-1].claim, guard) in self._appointed
+        return self._appointment(link_id, guard) in self._appointed
 
     def sources(self, names: Sequence[str]) -> dict[str, SourceState]:
         return {name: self._sources[name] for name in names if name in self._sources}
@@ -290,9 +318,11 @@ class Replay:
     def used_keys(self, signer: str, keys: Sequence[str]) -> dict[str, UsedIdempotencyKey]:
         # A fingerprint is costly, and only a key that is used twice needs one.
         return {
-            key: UsedIdempotencyKey(fingerprint=used[0].fingerprint, outcome=used[1])
+            key: UsedIdempotencyKey(
+                fingerprint=Submission.of(used[0], None).fingerprint, outcome=used[1]
+            )
             for key in keys
-            if (used := self._used_keys.get((signer, key)))
+            if (used := self._used_keys.get(f"{signer} {key}"))
         }
 
     # A replay has no refusals. It has no rates or logins either: they need the ledger's clock.

@@ -4,9 +4,10 @@ An action can be settled after the ending, so a statement is not stored. It is d
 record up to a stated size of the log, and signed when it is asked for.
 """
 
+from bisect import insort
 from collections import Counter
-from collections.abc import Sequence
-from typing import Literal, Protocol, get_args
+from collections.abc import Iterable
+from typing import Literal, get_args
 
 from ..base import limits
 from ..base.errors import NotVerified
@@ -94,17 +95,57 @@ class Statement(Frozen):
     signer_key: KeyId
 
 
-class WorkRecords(Records, Protocol):
-    """Records that also list a link's own actions and model requests."""
+class OwnWork:
+    """A running summary of a handoff's own actions and model requests, added in any order."""
 
-    def actions_under(self, link_id: str) -> list[ActionRecord]: ...
-    def metered_under(self, link_id: str) -> list[Metered]: ...
+    def __init__(self, items: Iterable[ActionRecord | Metered] = ()) -> None:
+        self.done, self.unknown = _Actions(), _Actions()
+        self._requests, self._tokens, self._costs = 0, 0, Counter[str]()
+        for item in items:
+            self.add(item)
+
+    def add(self, item: ActionRecord | Metered) -> None:
+        if isinstance(item, Metered):
+            self._requests += 1
+            self._tokens += item.input_tokens + item.output_tokens
+            if item.cost:
+                self._costs[item.cost.currency] += item.cost.fractions
+        elif item.state is ActionState.DONE:
+            self.done.add(item)
+        elif item.state in (*UNSETTLED, ActionState.PRESUMED):
+            self.unknown.add(item)
+
+    def model_use(self) -> ModelUse:
+        """Sums are capped, or absurd reports would keep the statement from being signed."""
+        most, costs = limits.LARGEST_INTEGER, self._costs
+        return ModelUse(
+            requests=self._requests,
+            tokens=min(self._tokens, most),
+            cost=[ExactMoney(min(costs[it], most * FRACTIONS), it) for it in sorted(costs)],
+        )
 
 
-def statement_of(handoff: Handoff, records: WorkRecords, log_size: int, key: str) -> Statement:
+class _Actions:
+    def __init__(self) -> None:
+        self._count, self._money, self._first = 0, Counter[str](), list[ActionRecord]()
+
+    def add(self, action: ActionRecord) -> None:
+        self._count += 1
+        if amount := _amount(action):
+            self._money[amount.currency] += amount.minor_units
+        insort(self._first, action, key=lambda it: (it.created_at, it.id))
+        del self._first[LISTED_ACTIONS:]
+
+    def stated(self) -> StatedActions:
+        capped = {currency: min(it, limits.LARGEST_INTEGER) for currency, it in self._money.items()}
+        return StatedActions(count=self._count, money=capped, listed=map(_stated, self._first))
+
+
+def statement_of(
+    handoff: Handoff, work: OwnWork, records: Records, log_size: int, key: str
+) -> Statement:
     """Build the statement. `records` must have the handoff's whole tree, as of `log_size`."""
     packet = handoff.packet
-    actions = sorted(records.actions_under(handoff.id), key=lambda it: (it.created_at, it.id))
     return Statement(
         tenant=handoff.tenant,
         handoff=handoff.id,
@@ -119,9 +160,9 @@ def statement_of(handoff: Handoff, records: WorkRecords, log_size: int, key: str
         reason=handoff.last.reason,
         ended_at=handoff.last.at,
         head=handoff.head,
-        done=_stated(actions, ActionState.DONE),
-        unknown=_stated(actions, *UNSETTLED, ActionState.PRESUMED),
-        model_use=_summed(records.metered_under(handoff.id)),
+        done=work.done.stated(),
+        unknown=work.unknown.stated(),
+        model_use=work.model_use(),
         below=below_of(handoff, records),
         log_size=log_size,
         signer_key=key,
@@ -133,7 +174,8 @@ def require_same_ending(stated: Statement, name: str, replay: Replay) -> Stateme
     handoff = replay.handoff(name)
     if handoff is None or handoff.state not in ENDINGS:
         raise NotVerified("the events show no such ending")
-    expected = statement_of(handoff, replay, stated.log_size, replay.service_keys().key.id)
+    work, key = OwnWork(replay.work_under(name)), replay.service_keys().key.id
+    expected = statement_of(handoff, work, replay, stated.log_size, key)
     rest = {name: getattr(stated, name) for name in ("done", "unknown", "model_use", "below")}
     if stated != expected.replace(**rest):
         raise NotVerified("it does not match the events")
@@ -148,8 +190,9 @@ def require_covers_what_is_shown(stated: Statement, handoff: Handoff, replay: Re
 
 def _require_covers_children(below: Below, handoff: Handoff, replay: Replay) -> None:
     listed = {each.handoff: (each.digest, each.state, each.head) for each in below.children}
-    is_cut = below.count > limits.RECEIPT_CHILDREN
+    is_cut, shown = below.count > limits.RECEIPT_CHILDREN, 0
     for child, _ in replay.children(handoff.id):
+        shown += 1
         if is_cut and child.id > max(listed, default=""):
             continue
         if listed.get(child.id) != (child.digest, child.state, child.head):
@@ -157,7 +200,7 @@ def _require_covers_children(below: Below, handoff: Handoff, replay: Replay) -> 
     if (
         [each.handoff for each in below.children] != sorted(listed)
         or len(listed) != min(below.count, limits.RECEIPT_CHILDREN)
-        or below.count < len(replay.children(handoff.id))
+        or below.count < shown
         or any(bool(it.receipt) != (it.state is State.VERIFIED) for it in below.children)
         or not (is_cut or below.digest == digest_of_children(below.children))
     ):
@@ -187,37 +230,17 @@ def _require_covers_spend(below: Below, handoff: Handoff, replay: Replay) -> Non
             raise NotVerified(f"it states more use of {counter} than the events show, and no child")
 
 
-def _summed(requests: Sequence[Metered]) -> ModelUse:
-    """Sum the requests. Sums are capped, or absurd reports would keep it from being signed."""
-    most, costs = limits.LARGEST_INTEGER, Counter[str]()
-    for cost in filter(None, (each.cost for each in requests)):
-        costs[cost.currency] += cost.fractions
-    return ModelUse(
-        requests=len(requests),
-        tokens=min(sum(each.input_tokens + each.output_tokens for each in requests), most),
-        cost=[ExactMoney(min(costs[it], most * FRACTIONS), it) for it in sorted(costs)],
+def _stated(action: ActionRecord) -> StatedAction:
+    return StatedAction(
+        action=action.id,
+        capability=_cut(action.terms.capability),
+        target=_cut(", ".join((*action.terms.resources, *action.terms.recipients))) or None,
+        state=action.state,
+        amount=_amount(action),
+        at=action.last.at,
+        settled_by=action.last.actor if _is_settled_by_hand(action) else None,
+        head=action.tip.hash,
     )
-
-
-def _stated(actions: Sequence[ActionRecord], *states: ActionState) -> StatedActions:
-    found, money = [each for each in actions if each.state in states], Counter[str]()
-    for amount in filter(None, map(_amount, found)):
-        money[amount.currency] += amount.minor_units
-    listed = (
-        StatedAction(
-            action=each.id,
-            capability=_cut(each.terms.capability),
-            target=_cut(", ".join((*each.terms.resources, *each.terms.recipients))) or None,
-            state=each.state,
-            amount=_amount(each),
-            at=each.last.at,
-            settled_by=each.last.actor if _is_settled_by_hand(each) else None,
-            head=each.tip.hash,
-        )
-        for each in found[:LISTED_ACTIONS]
-    )
-    capped = {currency: min(it, limits.LARGEST_INTEGER) for currency, it in money.items()}
-    return StatedActions(count=len(found), money=capped, listed=listed)
 
 
 def _is_settled_by_hand(action: ActionRecord) -> bool:

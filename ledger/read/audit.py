@@ -1,6 +1,6 @@
 """The audit log: its checkpoint for any member, and its entries for auditors and admins."""
 
-from sqlalchemy import Connection, null, select
+from sqlalchemy import Connection
 
 from ...core.authority.refusals import Code, refuse
 from ...core.base import limits
@@ -10,11 +10,18 @@ from ...core.state import access
 from ...core.views.replies import Consistency, LogEntries, LogHead
 from ..audit_log import latest_checkpoint, proofs
 from ..db.tables import events
-from .bundles import WITH_COMMANDS, Recorded, cause_of, entries_of, parse_row, record_of
+from .bundles import (
+    WITH_COMMANDS,
+    WITHOUT_COMMANDS,
+    Recorded,
+    cause_of,
+    entries_of,
+    parse_row,
+    record_of,
+)
 from .reader import Reader
 
 _PAGE = 2_000  # events
-_WITHOUT_COMMANDS = select(*events.c["position", "cursor", "body"], null().label("envelope"))
 
 
 def head(db: Connection, reader: Reader) -> LogHead:
@@ -33,7 +40,7 @@ def entries(db: Connection, reader: Reader, after: int, upto: int, commands: boo
     if not access.is_admin_or_auditor(reader.identity):
         detail = "only an auditor or an admin reads the whole log"
         raise refuse(Code.NOT_ALLOWED, detail, "Ask for the role, or audit one job with --work.")
-    query = (WITH_COMMANDS if commands else _WITHOUT_COMMANDS).where(
+    query = (WITH_COMMANDS if commands else WITHOUT_COMMANDS).where(
         events.c.tenant == reader.tenant, events.c.cursor > after, events.c.cursor <= upto
     )
     found, size = list[Recorded](), 0

@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
-from sqlalchemy import ColumnElement, Connection, Row, bindparam, case, select, true
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, case, null, select, true
 
 from ...core.base.ids import LOGIN, SERVICE, identity_subject, is_under_policy, policy_subject
 from ...core.crypto.envelope import Envelope
@@ -24,6 +24,7 @@ from .reader import Reader
 WITH_COMMANDS = select(*events.c["position", "cursor", "body"], commands.c.envelope).outerjoin(
     commands, (commands.c.tenant == events.c.tenant) & (commands.c.digest == events.c.command)
 )
+WITHOUT_COMMANDS = select(*events.c["position", "cursor", "body"], null().label("envelope"))
 _OF_SUBJECTS = events.c.tenant == bindparam("tenant"), events.c.subject.in_(bindparam("subjects"))
 # A grant can have any number of these. Each depends only on its signer, so it is not parsed.
 _IS_EXTENSION = (events.c.type == "topped_up") | (events.c.type == "renewed")
@@ -68,7 +69,7 @@ def rest_of_link(
 ) -> RecordSuffix:
     """Return a link's record, without log proofs or the longest prefix whose id is `known`."""
     links, tenant = chain(db, reader, link_id), {"tenant": reader.tenant}
-    versions = db.execute(_POLICIES, tenant).all()
+    versions = policy_versions(db, reader.tenant)
     wanted = {each.id for each in links}
     # A guard needs the policy in force. The record of an ended link does not.
     if links[-1].is_open and versions:
@@ -115,7 +116,7 @@ def record_of(
             event, needs = recorded.event, dependencies_of(recorded.event)
             yield _Summary(row.position, event.subject, event.actor, event.hash, needs)
 
-    _load_with_dependencies(subjects, db.execute(_POLICIES, {"tenant": tenant}).all(), load)
+    _load_with_dependencies(subjects, policy_versions(db, tenant), load)
     return sorted(found, key=lambda each: each.position if upto is None else each.cursor)
 
 
@@ -125,17 +126,29 @@ def _load_with_dependencies(
     load: Callable[[set[str]], Iterable[_Summary]],
 ) -> None:
     """Call `load` until it has seen each subject, and each of their dependencies, once."""
-    set_at = [position for position, _ in versions]
     wanted, seen = {SERVICE, *subjects}, set[str]()
     while wanted:
         seen |= wanted
         more, wanted = load(wanted), set()
         for each in more:
             wanted.update(each.dependencies)
-            if is_under_policy(each.subject) or each.actor == LOGIN:
-                _, in_force = versions[bisect(set_at, each.position) - 1]
-                wanted.add(policy_subject(in_force))
+            wanted.update(policy_for(each.subject, each.actor, each.position, versions))
         wanted -= seen
+
+
+def policy_versions(db: Connection, tenant: str) -> Sequence[Row[int, int]]:
+    """Return the position and version of each policy, in order."""
+    return db.execute(_POLICIES, {"tenant": tenant}).all()
+
+
+def policy_for(
+    subject: str, actor: str | None, position: int, versions: Sequence[Row[int, int]]
+) -> list[str]:
+    """Return the subject of the policy under which an event was decided, if one applies to it."""
+    if not (is_under_policy(subject) or actor == LOGIN):
+        return []
+    _, in_force = versions[bisect(versions, position, key=lambda row: row[0]) - 1]
+    return [policy_subject(in_force)]
 
 
 def _summary(row: Row[*tuple[Any, ...]]) -> _Summary:

@@ -167,3 +167,12 @@ def test_the_published_schemas_fit_a_real_bundle_and_what_is_signed_in_it():
         validator = Draft202012Validator(run_json(["schema", kind]))
         for envelope in envelopes:
             validator.validate(json.loads(b64decode(envelope["payload"])))
+
+
+async def test_a_bundle_that_is_printed_has_no_control_codes_and_passes(live, handoff, tmp_path):
+    sent = await live.tenant.reach("denied", goal="Café \x9b2K \U0001f600")
+    printed = (await handoff(f"export {sent.id} --as audrey")).stdout
+    assert printed.isascii()
+    (tmp_path / "bundle.json").write_text(printed)
+    report = json.loads((await handoff("verify-bundle bundle.json --json")).stdout)
+    assert report["statements"][sent.id]["ending"] == "denied"

@@ -9,10 +9,16 @@ import pytest
 from mcp import Client as McpClient
 from mcp import StdioServerParameters
 
+from handoff_workbench.api import exporting
+from handoff_workbench.core.base import limits
 from handoff_workbench.core.base.model import digest_of
+from handoff_workbench.core.evidence.bundle import read_bundle
+from handoff_workbench.core.evidence.bundle_check import check_export
 from handoff_workbench.core.protocol.packet import Packet
+from handoff_workbench.ledger.export import steps
 
 from ..api.test_openapi import validate
+from ..dishonest import revoked_tree
 from ..programs import environment, run_json
 
 pytestmark = pytest.mark.slow
@@ -57,3 +63,16 @@ async def test_the_files_are_the_record(live, person, tmp_path):
     media = reading["responses"]["200"]["content"]["application/json"]
     validate(files["openapi"], media["schema"], media["example"])
     assert media["example"] == (await live.get("ana", f"/v1/handoffs/{handoff.id}")).json()
+
+
+async def test_the_web_ui_streams_a_bundle_that_is_too_large_to_check_there(
+    live, person, monkeypatch
+):
+    top, *_ = await revoked_tree(live.tenant)
+    ana = await person("ana")
+    monkeypatch.setattr(steps, "STEP_BYTES", 4096)
+    monkeypatch.setattr(exporting, "CHUNK_BYTES", 4096)
+    monkeypatch.setattr(limits, "EXPORT_BYTES", 10_000)
+    text = await ana.page(f"/handoffs/{top.id}/exports/tree.json")
+    assert top.id in check_export(read_bundle(text), live.tenant.trust).statements
+    assert "too large to check here" in await ana.page(f"/handoffs/{top.id}/checks", 413)

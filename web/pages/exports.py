@@ -1,6 +1,5 @@
 """The Exports page: a handoff's downloadable files and code snippets."""
 
-import asyncio
 import copy
 import json
 from typing import Any, Literal
@@ -8,13 +7,13 @@ from typing import Any, Literal
 from fastapi import APIRouter, Request, Response
 from sqlalchemy import Connection
 
-from ...api.routes.evidence import export_bundle, sign_statement
+from ...api.routes.evidence import download_bundle, sign_statement
 from ...core.authority.refusals import Code, refuse
-from ...core.base import limits
 from ...core.base.model import HandoffId
 from ...core.views.replies import Status
 from ...core.views.selection import Selection
 from ...ledger import lookups, read
+from ...ledger.export import subjects
 from ...ledger.read import Reader
 from ..rendering import render
 from ..request_context import RequestContext, RequestDep
@@ -40,25 +39,23 @@ async def show_exports(request: Request, handoff_id: HandoffId, req: RequestDep)
 @router.get("/{file}.json")
 async def download(handoff_id: HandoffId, file: _File, req: RequestDep) -> Response:
     status = await req.read(read.handoffs.status, handoff_id)
+    name = "trust" if file == "trust" else f"{handoff_id}.{file}"
+    saving = {"Content-Disposition": f'attachment; filename="{name}.json"'}
     if file in ("bundle", "tree"):
         selection = Selection(link=handoff_id, tree=file == "tree")
-        bundle = await export_bundle(req.site.service, req.reader, selection)
-        text = await asyncio.to_thread(bundle.text, 1)
-        limits.within_bytes("the export", len(text), limits.BUNDLE_BYTES)
-    elif file == "statement":
+        return await download_bundle(req.site.service, req.reader, selection, saving)
+    if file == "statement":
         text = (await sign_statement(req.site.service, req.reader, handoff_id)).text(2)
     elif file == "openapi":
         text = json.dumps(_openapi_for(status, req), indent=1)
     else:
         text = json.dumps(await req.read(_record, status, file), indent=2)
-    name = "trust" if file == "trust" else f"{handoff_id}.{file}"
-    saving = {"Content-Disposition": f'attachment; filename="{name}.json"'}
     return Response(text + "\n", headers=saving, media_type="application/json")
 
 
 def _bundles(db: Connection, reader: Reader, handoff_id: str) -> dict[str, bool]:
     def may_export(tree: bool) -> bool:
-        return read.exports.may_export(db, reader, Selection(link=handoff_id, tree=tree))
+        return subjects.may_export(db, reader, Selection(link=handoff_id, tree=tree))
 
     has_children = bool(read.chains.tree(db, reader, handoff_id).below)
     return {

@@ -24,9 +24,9 @@ from handoff_workbench.core.state.lifecycle import FINAL
 from handoff_workbench.core.views.selection import Selection
 from handoff_workbench.core.views.statements import spend_lines
 from handoff_workbench.ledger import Ledger, audit_log, lookups, read
-from handoff_workbench.ledger.read import signed
 
 from ...dishonest import pay, revoked_tree, stating, without
+from ...exporting import exported, stated
 from ...stored.test_stored import GOLDEN, keyring_of, stored
 from ...tenant import KEYRING, SERVICE, paying
 from .test_prefixes import rotate_service
@@ -39,7 +39,7 @@ async def checked(tenant, handoff, **selection):
 
 async def asked_for(tenant, handoff, by="admin"):
     await tenant.ledger.write(audit_log.sequence, tenant.name, KEYRING)
-    return await tenant.ledger.read(signed.statement, await tenant.reader(by), handoff.id, KEYRING)
+    return await tenant.ledger.read(stated, await tenant.reader(by), handoff.id, KEYRING)
 
 
 def payload_of(envelope):
@@ -88,7 +88,7 @@ async def test_the_endings_in_a_released_ledger_have_one(tmp_path):
         token = Signed(
             tenant=trust.tenant, signer="admin", signer_key=trust.founder_key.id, valid_until=now()
         )
-        return signed.bundle(db, read.Reader(token, admin), Selection(until=now()), keyring)
+        return exported(db, read.Reader(token, admin), Selection(until=now()), keyring)
 
     with closing(Ledger(tmp_path / "ledger.db")) as ledger:
         found = check_export(await ledger.write(export), trust)
@@ -126,7 +126,7 @@ async def test_it_says_what_was_done_and_spent_and_follows_a_later_settlement(te
     ].payload
 
     await tenant.accepted(tenant.sign_for_action("ana", "settle", unknown))
-    behind = (signed.bundle, await tenant.reader(), Selection(link=top.id, tree=True), KEYRING)
+    behind = (exported, await tenant.reader(), Selection(link=top.id, tree=True), KEYRING)
     assert check_export(await tenant.ledger.read(*behind), tenant.trust).statements[top.id] == it
     after = await checked(tenant, top, tree=True)
     later = after.statements[top.id]
@@ -177,7 +177,9 @@ async def test_a_statement_and_a_receipt_never_pass_for_each_other(tenant):
     )
     bundle = await tenant.export(work="w")
     statement, receipt = bundle.statements[ended.id], bundle.receipts[verified.id]
-    assert "The work of 1 was NOT verified" in report_lines(check_export(bundle, tenant.trust))[0]
+    assert "The work of 1 was NOT verified" in next(
+        report_lines(check_export(bundle, tenant.trust))
+    )
     relabelled = statement.replace(payloadType=receipt.payloadType)
     for it, words in ((statement, "payloadType"), (relabelled, "signature")):
         as_receipt = bundle.replace(receipts=bundle.receipts | {ended.id: it})
@@ -231,10 +233,9 @@ async def test_a_tree_that_no_bundle_holds_has_one_unless_it_has_just_changed(te
     with monkeypatch.context() as patch:
         patch.setattr(limits, "EXPORT_LINKS", 1)
         assert (await checked(tenant, top)).statements == {top.id: expected[top.id]}
-        patch.setattr(limits, "EXPORT_EVENTS", 1)
         assert payload_of(await asked_for(tenant, top)) == expected[top.id]
 
-        behind = (signed.statement, await tenant.reader(), top.id, KEYRING)
+        behind = (stated, await tenant.reader(), top.id, KEYRING)
         await tenant.reach("started")  # other work does not matter
         assert payload_of(await tenant.ledger.read(*behind)) == expected[top.id]
         await tenant.send(tenant.sign_meter(child, cost="1 USD"))

@@ -20,8 +20,8 @@ from handoff_workbench.core.evidence.replay import Replay
 from handoff_workbench.core.identity.trust import Trust
 from handoff_workbench.core.views.selection import Selection
 from handoff_workbench.ledger import Ledger
-from handoff_workbench.ledger.read import signed
 
+from ...exporting import exported
 from ...tenant import HELD, KEYRING, PATH, Tenant
 
 STORED = json.loads(
@@ -65,7 +65,7 @@ async def test_a_statement_that_is_built_from_its_events_has_the_signed_digest(r
     await released.export(handoff)
     await released.by_admin("erase", handoff=handoff.id, reason="Asked")  # after the checkpoint
     reading = (await released.reader(), Selection(link=handoff.id), KEYRING)
-    checked = check_export(await released.ledger.read(signed.bundle, *reading), released.trust)
+    checked = check_export(await released.ledger.read(exported, *reading), released.trust)
     assert checked.statements[handoff.id].digest == handoff.digest
 
 

@@ -5,9 +5,9 @@ import json
 
 import pytest
 
+from handoff_workbench.api.routes import evidence
 from handoff_workbench.client import BlockingClient, NotVerified
 from handoff_workbench.core.crypto.envelope import PayloadType, sign
-from handoff_workbench.ledger.read import signed
 
 from ...dishonest import revoked_tree
 from ...programs import run, run_json
@@ -103,6 +103,6 @@ async def test_show_and_the_clients_give_it_and_never_a_receipt(live, monkeypatc
     assert (found, failure[0]) == ([top.id, None, None], "NotVerified")
 
     lie = sign(PayloadType.STATEMENT, statement.replace(ended_by="omar"), SERVICE.key)
-    monkeypatch.setattr(signed, "statement", lambda *_: lie)
+    monkeypatch.setattr(evidence, "write_statement", lambda *_, **__: iter([lie.text().encode()]))
     with pytest.raises(NotVerified, match="does not match the events"):
         await handoff.statement()

@@ -1,0 +1,89 @@
+"""Downloading an export, and loading one from a file, whatever its size."""
+
+import asyncio
+import io
+import os
+import tempfile
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from ...core.base.errors import InvalidInput, NotVerified
+from ...core.base.json_reader import JsonReader
+from ...core.base.scratch import Scratch
+from ...core.evidence.bundle import BUNDLE_FORMAT, Bundle, read_bundle
+from ...core.views.selection import Selection
+from .._local.files import AnyPath, display_path, file_error, read_chunks, writing
+from .._transport.connection import Connection
+from ..errors import Unreachable
+
+
+async def export_bundle(
+    connection: Connection, wanted: Mapping[str, Any], out: AnyPath | None
+) -> str:
+    """Return the bundle's text, or write it to `out` and return that path."""
+    selection = Selection.of(wanted)
+    if out is None:
+        await _download(connection, selection, text := io.BytesIO())
+        return text.getvalue().decode()
+    with writing(Path(out), private=selection.full) as file:
+        await _download(connection, selection, file)
+    return os.fspath(out)
+
+
+@asynccontextmanager
+async def downloaded(connection: Connection, selection: Selection) -> AsyncIterator[IO[bytes]]:
+    """Yield a temporary file that holds the whole bundle."""
+    with tempfile.TemporaryFile() as file:
+        try:
+            await _download(connection, selection, file)
+            file.seek(0)
+        except OSError as error:
+            raise file_error(tempfile.gettempdir(), "write to", error) from None
+        yield file
+
+
+def load_bundle(path: AnyPath, scratch: Scratch) -> Bundle:
+    try:
+        with Path(path).open("rb") as file:
+            return read_bundle(read_chunks(file), scratch)
+    except OSError as error:
+        raise file_error(path, "read", error) from None
+    except InvalidInput as error:
+        raise InvalidInput(f"{display_path(path)}: {error}") from None
+
+
+async def _download(connection: Connection, selection: Selection, file: IO[bytes]) -> None:
+    await connection.download("/v1/export", file.write, **selection.plain())
+    file.seek(0)
+    try:  # a proxy can end a reply properly although the service broke off
+        found = await asyncio.to_thread(_outline, JsonReader(read_chunks(file)))
+        if found.get("format") != BUNDLE_FORMAT or "seal" not in found:
+            raise InvalidInput("it has no format or no seal")
+    except InvalidInput as error:
+        raise Unreachable(
+            f"What came from {connection.url} is not a whole bundle: {error}. Try again."
+        ) from None
+    is_tree = set(found.get("trees", ())) == set(found.get("subjects", ()))
+    if not found.get("log") or (selection.tree and not is_tree):
+        raise NotVerified("the service sent less than was asked for: no proofs, or no whole tree")
+
+
+def _outline(json: JsonReader) -> dict[str, Any]:
+    """Read a bundle to its end. Return its short values, and for the rest whether they are set."""
+    found = {
+        key: json.value() if key in ("format", "subjects", "trees") else _skip(json, depth=2)
+        for key in json.keys()  # noqa: SIM118 - not a dict
+    }
+    json.end()
+    return found
+
+
+def _skip(json: JsonReader, depth: int) -> bool:
+    """Read past a value, entering lists and `depth` objects. Return whether it held anything."""
+    if json.peek() == "[":
+        return bool(sum(_skip(json, 0) for _ in json.items())) if depth else bool(json.value())
+    if json.peek() == "{" and depth > 1:
+        return bool(sum(_skip(json, depth - 1) for _ in json.keys()))  # noqa: SIM118
+    return bool(json.value())
