@@ -4,7 +4,7 @@ from ...core.base.text import quoted
 from ...core.base.times import format_time
 from ...core.evidence.statement import Statement
 from ...core.views.statements import actions_text, ending_of, model_use_text, spend_lines
-from .output import columns
+from .output import columns, labelled
 
 
 def statement_lines(statement: Statement) -> list[str]:
@@ -19,9 +19,9 @@ def statement_lines(statement: Statement) -> list[str]:
             rows.append(("", f"{what}{by} at {format_time(it.at)}"))
         rows += _rest(actions.count - len(actions.listed))
     rows.append(("model use", model_use_text(statement)))
-    rows += [("" if n else "spent", line) for n, line in enumerate(spend_lines(statement))]
+    rows += labelled("spent", spend_lines(statement))
     children = [f"{it.handoff} {it.state}" for it in statement.below.children]
-    rows += [("" if n else "children", line) for n, line in enumerate(children or ["none"])]
+    rows += labelled("children", children or ["none"])
     rows += _rest(statement.below.count - len(children))
     heading = (
         f"Statement of {statement.handoff}, as of entry {statement.log_size:,} of the log."

@@ -174,5 +174,5 @@ async def test_a_bundle_that_is_printed_has_no_control_codes_and_passes(live, ha
     printed = (await handoff(f"export {sent.id} --as audrey")).stdout
     assert printed.isascii()
     (tmp_path / "bundle.json").write_text(printed)
-    report = json.loads((await handoff("verify-bundle bundle.json --json")).stdout)
+    report = await handoff("verify-bundle bundle.json --json")
     assert report["statements"][sent.id]["ending"] == "denied"
