@@ -3,6 +3,7 @@
 app, service, routes: the application, its dependencies, and the endpoints.
 admission, callers, turns, rate, streams: who is served when, and the limits. auth: read tokens.
 dry_run, signalling, results, erasing: the steps of a write.
+exporting: long reads in short steps, and their downloads.
 queries, responses: query strings, replies and errors.
 openapi: the OpenAPI document, whose examples are in examples.json.
 tenants: bootstrapping a tenant.

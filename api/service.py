@@ -14,6 +14,7 @@ from ..ledger import Ledger, audit_log
 from ..ledger.feed import Feed, page_topics, stream_topics
 from ..ledger.lookups import SqlRecords
 from .callers import Callers
+from .exporting import Exports
 from .rate import RateLimit
 from .streams import StreamLimit
 
@@ -31,6 +32,7 @@ class Service:
     origin: str
     """The origin of the web UI."""
     callers: Callers = field(default_factory=Callers)
+    exports: Exports = field(default_factory=Exports)
     closing: bool = False
     waiting: int = 0
     """The number of requests that are waiting for a command's outcome."""

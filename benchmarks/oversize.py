@@ -24,7 +24,7 @@ ROUNDS = 20
 _DIGEST, _HANDOFF = "sha256:" + "0" * 64, "h_" + "a" * 20
 _KEY = PrivateKey.generate("Ed25519")
 _SIGNED = Signer("nobody", "ana", _KEY).command("cancel", handoff=_HANDOFF)
-_FILES = ("FILE_BYTES", "BUNDLE_BYTES", "CHECKPOINT_BYTES")
+_FILES = ("FILE_BYTES", "CHECKPOINT_BYTES")
 
 
 def _many(limit: int, start: str = "n") -> list[str]:

@@ -49,7 +49,8 @@ from ..core.views.search import Match
 from ..core.views.stuck import Stuck
 from ..core.views.work import WorkRecord
 from . import commands, opening
-from ._admin.evidence import Audit, audit_ledger, check_checkpoint, export_bundle
+from ._admin.evidence import Audit, audit_ledger, check_checkpoint
+from ._admin.exports import export_bundle
 from ._local.acknowledgements import Acknowledgements
 from ._local.files import AnyPath
 from ._local.home import Home
@@ -642,20 +643,24 @@ class Client:
         tree: bool = False,
         work: str | None = None,
         trace: str | None = None,
-        since: str | datetime | None = None,
-        until: str | datetime | None = None,
+        since: PastTime | None = None,
+        until: PastTime | None = None,
         approver: str | None = None,
         capability: str | None = None,
         amount: str | None = None,
         full: bool = False,
+        out: AnyPath | None = None,
     ) -> str:
         """Return the bundle of one handoff or grant, or of all matching handoffs, as JSON text.
 
-        `tree` adds the links below each. Attachments are included only with `full`.
+        `tree` adds the links below each. Attachments are included only with `full`. `since` and
+        `until` take a time, a date in UTC, or an age such as "30d". With `out`, the bundle is
+        streamed to that file, which appears only once it is whole, and its path is returned.
         """
-        which = {"link": link, "work": work, "trace": trace, "since": since, "until": until}
+        which = {"link": link, "tree": tree, "work": work, "trace": trace, "full": full}
         what = {"approver": approver, "capability": capability, "amount": amount}
-        return await export_bundle(self._connection, which | what | {"tree": tree, "full": full})
+        period = Period.of(since, until, now()).as_query()
+        return await export_bundle(self._connection, which | what | period, out)
 
     async def erase(
         self, handoff: str, reason: str, *, key: str | None = None
@@ -681,15 +686,15 @@ class Client:
         earlier: str | None = None,
         *,
         acknowledgements: Iterable[AnyPath] = (),
-        bundle: str | None = None,
+        bundle: str | os.PathLike[str] | None = None,
         replay: bool = False,
         progress: Callable[[int, int], object] | None = None,
     ) -> Audit:
         """As an auditor or admin, check the whole ledger against its log, and return the result.
 
         Raises `NotVerified` on a mismatch. The log must hold every command in the files of
-        `acknowledgements`, and the `bundle` must leave nothing out. `replay` also runs every signed
-        command through the rules.
+        `acknowledgements`, and the `bundle` (its text, or a `Path`) must leave nothing out.
+        `replay` also runs every signed command through the rules.
         """
         return await audit_ledger(
             self._session, earlier, acknowledgements, bundle, replay, progress

@@ -31,7 +31,9 @@ from ..core.views.brief import brief
 from ..core.views.changes import Change
 from ..core.views.replies import Attachments, LoggedRefusal, Page, Status, Tree
 from . import commands
-from ._admin.evidence import export_bundle, fetch_statement
+from ._admin.evidence import fetch_statement
+from ._admin.exports import export_bundle
+from ._local.files import AnyPath
 from ._transport.clock import sleep_for
 from ._transport.records import content_of, evidence_of
 from ._transport.signer import CommandDraft, now
@@ -204,10 +206,12 @@ class Handoff:
         """
         return await fetch_statement(self._remote)
 
-    async def export(self, *, tree: bool = False, full: bool = False) -> str:
+    async def export(
+        self, *, tree: bool = False, full: bool = False, out: AnyPath | None = None
+    ) -> str:
         """Return the bundle as JSON text, for `handoff verify-bundle`. See `Client.export`."""
         wanted = {"link": self.id, "tree": tree, "full": full}
-        return await export_bundle(self._remote.connection, wanted)
+        return await export_bundle(self._remote.connection, wanted, out)
 
     async def refusals(self) -> list[LoggedRefusal]:
         """Return the logged refusals of commands for this handoff."""

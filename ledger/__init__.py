@@ -2,6 +2,7 @@
 
 db, migrations: connections, tables, locks and schema upgrades.
 write, read: committing commands; queries filtered by what the caller may see.
+export: bundles and statements of any size.
 lookups: single rows by key, and the decision context.
 auth: sessions, logins, invitations and salts.
 audit_log, outbox, backlog: the Merkle log, jobs for the worker, and what is still pending.

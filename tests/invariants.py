@@ -34,7 +34,8 @@ from handoff_workbench.ledger import audit_log, lookups, read
 from handoff_workbench.ledger.db import dialects
 from handoff_workbench.ledger.db.tables import metadata
 from handoff_workbench.ledger.db.wakeups import begin_announcements
-from handoff_workbench.ledger.read import signed
+
+from .exporting import exported
 
 NOT_THE_RECORD = {
     *("uploads", "answers", "refusals", "refusal_counts"),
@@ -118,7 +119,7 @@ def check_invariants(place, tenant, keyring):
                 assert replay.balances(row.link)[row.counter] == Balance.of(row._asdict())
             for link in [*replay.handoffs][:1]:
                 tree = Selection(link=link, tree=True)
-                check_record(signed.bundle(db, reader, tree, keyring), trust)
+                check_record(exported(db, reader, tree, keyring), trust)
 
         def bundle(link):
             return seal_bundle(

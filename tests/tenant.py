@@ -23,7 +23,6 @@ from handoff_workbench.core.terms.call_identity import Call
 from handoff_workbench.core.views.selection import Selection
 from handoff_workbench.ledger import audit_log, lookups, read
 from handoff_workbench.ledger.outbox import due_jobs
-from handoff_workbench.ledger.read import signed
 from handoff_workbench.ledger.write.commit import (
     commit,
     commit_directly,
@@ -33,6 +32,7 @@ from handoff_workbench.ledger.write.commit import (
 from handoff_workbench.ledger.write.refusal_log import refusals_of
 from handoff_workbench.worker.dispatcher import Dispatcher
 
+from .exporting import exported
 from .invariants import check_invariants, record_of
 
 SERVICE = ServiceSigner(PrivateKey.generate(), PrivateKey.generate("Ed25519"))
@@ -354,7 +354,7 @@ class Tenant:
     async def export(self, link=None, by="admin", **selection):
         await self.ledger.write(audit_log.sequence, self.name, KEYRING)
         wanted = Selection.of({"link": link and link.id, **selection})
-        return await self.ledger.read(signed.bundle, await self.reader(by), wanted, KEYRING)
+        return await self.ledger.read(exported, await self.reader(by), wanted, KEYRING)
 
     async def sealed(self, contents):
         return seal_bundle(

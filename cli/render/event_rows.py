@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ...core.base.errors import NotVerified
 from ...core.base.money import ExactMoney, Money
-from ...core.base.spreadsheets import as_text_cell, csv_text
+from ...core.base.spreadsheets import as_text_cell, csv_lines
 from ...core.base.times import to_iso
 from ...core.evidence.bundle_check import CheckedBundle
 from ...core.protocol.events import Created, Event, Metered, Reported, Revised
@@ -68,19 +68,19 @@ def rows_of(checked: CheckedBundle) -> Iterator[Row]:
         )
 
 
-def as_json_lines(checked: CheckedBundle) -> str:
-    return "".join(
+def as_json_lines(checked: CheckedBundle) -> Iterator[str]:
+    return (
         json.dumps({"entry": entry, "hash": event.hash, **event.plain()}) + "\n"
         for entry, event in _numbered(checked)
     )
 
 
-def as_csv(checked: CheckedBundle) -> str:
+def as_csv(checked: CheckedBundle) -> Iterator[str]:
     rows = (
         (row._asdict() | {key: as_text_cell(getattr(row, key)) for key in _FREE_TEXT}).values()
         for row in rows_of(checked)
     )
-    return csv_text(Row._fields, rows)
+    return csv_lines(Row._fields, rows)
 
 
 def _numbered(checked: CheckedBundle) -> Iterator[tuple[int, Event]]:

@@ -1,14 +1,15 @@
 """Print text for a person, or JSON for a program."""
 
 import json
+import re
 import sys
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 
 from typer import Exit
 
-from ...client._local.files import read_file, write_file
-from ...core.base import limits
+from ...client._local.files import file_error, writing
 from ...core.base.errors import InvalidInput
 from ...core.base.text import visible
 
@@ -33,22 +34,49 @@ def write_document(
     document: str, out: str | None, as_json: bool, what: str, private: bool = False
 ) -> None:
     """Write a document to the file `out`, or to standard output if there is none."""
+    if out in (None, "-") and document.startswith("{\n"):
+        print_json(json.loads(document))
+    else:
+        write_chunks([document], out, as_json, what, private)
+
+
+def write_chunks(
+    chunks: Iterable[str], out: str | None, as_json: bool, what: str, private: bool = False
+) -> None:
+    """Write a document of any size. The first chunk must show what kind of document it is."""
     if out is None or out == "-":
-        if document.startswith("{\n"):
-            print_json(json.loads(document))
-        else:
-            print(document, end="")
+        sys.stdout.writelines(chunks)
         return
+    rest = iter(chunks)
+    first = next(rest, "")
+    with writing(output_path(out, first), private=private) as file:
+        file.writelines(each.encode() for each in chain([first], rest))
+    say_written(out, as_json, what)
+
+
+def output_path(out: str, start: str) -> Path:
+    """Return the path, if it is new, empty, or starts with `start` as an earlier export would."""
     path = Path(out).resolve()
-    if path.exists() and not (path.is_file() and _is_same_kind(path, document)):
+    if path.exists() and not (path.is_file() and _is_same_kind(path, start)):
         raise InvalidInput(f"{visible(out)} exists and holds something else. Name another file.")
-    write_file(path, document, private=private)
+    return path
+
+
+def say_written(out: str, as_json: bool, what: str) -> None:
     show(as_json, {"file": out}, f"Wrote {what} to {visible(out)}.")
 
 
+def as_ascii(json_text: str) -> str:
+    """Escape JSON text as `print_json` does, so that it holds no terminal control codes."""
+    return re.sub(r"[^\t\r\n -~]+", lambda match: json.dumps(match[0])[1:-1], json_text)
+
+
 def _is_same_kind(path: Path, document: str) -> bool:
-    """Check that the file is empty or starts like `document`, as an earlier export would."""
-    old = read_file(path, limits.BUNDLE_BYTES)[:100].decode(errors="replace")
+    try:
+        with path.open("rb") as file:
+            old = file.read(100).decode(errors="replace")
+    except OSError as error:
+        raise file_error(path, "read", error) from None
     old, new = ("".join(each.split())[:9] for each in (old, document[:100]))
     return old in ("", new)
 

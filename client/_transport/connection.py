@@ -141,6 +141,21 @@ class Connection:
     async def all(self, page: type[Page[M]], path: str, **query: Any) -> list[M]:
         return [item async for each in self.pages(page, path, **query) for item in each.items]
 
+    async def download(self, path: str, write: Callable[[bytes], object], **query: Any) -> None:
+        """Pass a body of any size to `write`, in chunks. Raise `Unreachable` if it breaks off."""
+        async with aclosing(await self._read(path, query, stream=True)) as response:
+            try:
+                if not response.is_success:
+                    await response.aread()
+                    self._parse(response, Problem)
+                async for chunk in response.aiter_bytes():
+                    write(chunk)
+            except httpx2.RequestError as error:
+                cause = visible(str(error) or type(error).__name__)
+                raise Unreachable(
+                    f"The download from {self.url} broke off: {cause}. Try again."
+                ) from None
+
     async def _watch(self, watchlist: Watchlist) -> AsyncGenerator[Updates, None]:
         """Yield a stream's server-sent events, until it ends or is dropped."""
         response = await self._read("/v1/watch", {}, stream=True, body=watchlist)

@@ -4,6 +4,7 @@ model, lenient             base classes for signed models and for hand-written o
 money, times, ids          value types, ids and well-known names
 periods                    a period in the past, as people type it
 encoding                   strict and canonical JSON, base64 and digests
+json_reader, scratch       reading a long document, and keeping what grows with it
 text, diffs, placeholders  displaying, comparing and filling in text
 spreadsheets               CSV whose text stays text
 errors, limits, versions   exceptions, size limits and versions of the rules

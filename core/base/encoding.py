@@ -91,11 +91,15 @@ def from_base64(text: str, *, url: bool = False) -> bytes:
     return data
 
 
+def duplicate_key(key: str) -> InvalidInput:
+    return InvalidInput(f"the key {quoted(key)} appears twice; keep one")
+
+
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     mapping = dict(pairs)
     if len(mapping) < len(pairs):
         ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
-        raise InvalidInput(f"the key {quoted(key)} appears twice; keep one")
+        raise duplicate_key(key)
     return mapping
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -43,6 +44,19 @@ class Frozen(BaseModel):
         for cached in vars(copy).keys() - self.__pydantic_fields__.keys():
             del vars(copy)[cached]
         return copy
+
+    def __getstate__(self) -> dict[Any, Any]:
+        """Pickle without cached properties, such as compiled patterns. Digests are kept."""
+        state = super().__getstate__()
+        if len(vars(self)) > len(self.__pydantic_fields__):
+            state["__dict__"] = {
+                name: value
+                for name, value in vars(self).items()
+                if isinstance(value, str)
+                or name in self.__pydantic_fields__
+                or not isinstance(getattr(type(self), name, None), cached_property)
+            }
+        return state
 
     def fields(self) -> dict[str, Any]:
         """Return the fields by name. Unlike `dict(model)`, this works with a field named `keys`."""

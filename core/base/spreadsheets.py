@@ -3,7 +3,8 @@
 import csv
 import io
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from .text import visible
 
@@ -13,10 +14,17 @@ _FORMULA_WITHIN = re.compile(r'(?<=;)(?=[\s"]*[=+@-])')
 
 
 def csv_text(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
-    """Return CSV with a byte order mark, which spreadsheets need in order to detect UTF-8."""
-    text = io.StringIO()
-    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows([header, *rows])
-    return "\ufeff" + text.getvalue()
+    return "".join(csv_lines(header, rows))
+
+
+def csv_lines(header: Iterable[str], rows: Iterable[Iterable[object]]) -> Iterator[str]:
+    """Yield CSV with a byte order mark, which spreadsheets need in order to detect UTF-8."""
+    mark = "\ufeff"
+    for row in chain([header], rows):
+        line = io.StringIO()
+        csv.writer(line, quoting=csv.QUOTE_NONNUMERIC).writerow(row)
+        yield mark + line.getvalue()
+        mark = ""
 
 
 def as_text_cell(text: str) -> str:

@@ -3,7 +3,7 @@
 The ledger and the bundle check each implement `Records`, so both decide on the same contexts.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple, Protocol
 
@@ -57,7 +57,7 @@ class Records(Protocol):
     def grant(self, grant_id: str) -> Grant | None: ...
     def chain(self, link_id: str) -> tuple[LinkState, ...]: ...
     def has_open_child(self, link_id: str) -> bool: ...
-    def children(self, handoff_id: str) -> list[tuple[Handoff, str | None]]:
+    def children(self, handoff_id: str) -> Iterable[tuple[Handoff, str | None]]:
         """Return each child with the digest of its receipt."""
 
     def balances(self, link_id: str) -> dict[str, Balance]: ...

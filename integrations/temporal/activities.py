@@ -12,7 +12,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from ...activities.intake import PAYLOAD_BYTES
 from ...client.client import Client, session_of, sign_only_client
 from ...client.errors import Unfinished, Unreachable, Unsent
-from ...client.handoff import Handoff
+from ...client.handoff import Handoff, remote_of
 from ...core.authority.refusals import Code, Refused, refuse
 from ...core.base.errors import InvalidInput, NotVerified
 from ...core.base.ids import TASK_QUEUE
@@ -105,8 +105,7 @@ class HandoffActivities:
         """Wait until the handoff is verified, and return its signed receipt."""
         with _temporal_errors():
             handoff = await self._wait_for_state(handoff_id, State.VERIFIED)
-            receipt: dict[str, Any] = json.loads(await handoff.export())["receipts"][handoff_id]
-            return receipt
+            return (await remote_of(handoff).bundle()).receipts[handoff_id].plain()
 
     async def _sign(self, write: Awaitable[object]) -> Signed:
         try:

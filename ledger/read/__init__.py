@@ -5,7 +5,7 @@ handoffs, actions, chains, registry, keys, work, inbox: one kind of resource eac
 stuck, blockers, agents: what waits, what blocks one handoff, and what one agent holds.
 report: a period's figures and refusals.
 previews, review: what a new policy or template would change, and what an approver decides at once.
-bundles, exports, signed, audit: signed evidence.
+bundles, audit: signed evidence.
 """
 
 from . import (
@@ -14,7 +14,6 @@ from . import (
     audit,
     bundles,
     chains,
-    exports,
     handoffs,
     inbox,
     registry,
@@ -31,7 +30,6 @@ __all__ = [
     "audit",
     "bundles",
     "chains",
-    "exports",
     "handoffs",
     "inbox",
     "registry",

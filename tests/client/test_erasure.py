@@ -53,5 +53,6 @@ async def test_an_erasure_is_logged_leaves_nothing_to_guess_by_and_breaks_no_pro
     after = await sent.export(full=True)
     old, new = (check_export(read_bundle(each), tenant.trust) for each in (before, after))
     assert (new.receipts, new.bundle.attachments) == (old.receipts, ())
-    assert (new.bundle.events[-1].fact.type, new.bundle.events[-1].actor) == ("erased", "admin")
+    *_, last = new.bundle.events
+    assert (last.fact.type, last.actor) == ("erased", "admin")
     await admin.audit(earlier, bundle=after, replay=True)
