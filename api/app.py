@@ -1,16 +1,13 @@
-"""The application, and its health checks."""
+"""The application."""
 
-from datetime import timedelta
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import APIRouter, FastAPI, Response
-from sqlalchemy import select
+from fastapi import FastAPI
 
-from ..core.views.replies import Health
-from . import auth
+from . import auth, health
 from .openapi import complete_openapi
-from .responses import documented, handle_errors, reply
+from .responses import handle_errors
 from .routes import (
     actions,
     chains,
@@ -26,11 +23,9 @@ from .routes import (
     watch,
     writes,
 )
-from .service import Service, TheService
+from .service import Service
 
 NO_TELEMETRY: Any = dict.fromkeys(("tracing", "metrics", "logs", "auto_configure"), False)
-
-_health = APIRouter(tags=["Health"])
 
 
 def build_app(service: Service) -> FastAPI:
@@ -47,23 +42,8 @@ def build_app(service: Service) -> FastAPI:
     app.state.service = service
     for part in (auth, joining, writes, handoffs, stream, chains, actions, registry, evidence):
         app.include_router(part.router)
-    for part in (search, fleet, report, review, watch):
+    for part in (search, fleet, report, review, watch, health):
         app.include_router(part.router)
-    app.include_router(_health)
     handle_errors(app)
     complete_openapi(app)
     return app
-
-
-@_health.get("/healthz", response_model=Health)
-async def is_alive() -> Response:
-    """Check that the process responds."""
-    return reply(Health(status="ok"))
-
-
-@_health.get("/readyz", response_model=Health, responses={503: documented()[503]})
-async def is_ready(service: TheService) -> Response:
-    """Check that the ledger and Temporal respond too."""
-    await service.ledger.read(lambda db: db.scalar(select(1)))
-    await service.temporal.service_client.check_health(timeout=timedelta(seconds=2))
-    return reply(Health(status="ok"))

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Select, func, or_, select
 
+from ..core.base.ids import erasure_subject
 from ..core.protocol.events import Event
 from ..core.state.lifecycle import OPEN
 from . import audit_log
@@ -50,6 +51,13 @@ def created_since_version_1(db: Connection) -> dict[str, datetime]:
     """Return the creation times of the open handoffs that were created under later rules."""
     rows = db.execute(_CREATIONS.where(*_OPEN, events.c.rules > 1))
     return {name: datetime.fromisoformat(created) for name, created in rows}
+
+
+def erased_handoffs(db: Connection) -> set[str]:
+    subject, prefix = events.c.subject, erasure_subject("")
+    in_range = subject.between(erasure_subject("h"), erasure_subject("i"))  # which uses the index
+    query = select(subject).where(events.c.tenant.in_(select(tenants.c.name)), in_range)
+    return {each.removeprefix(prefix) for each in db.scalars(query)}
 
 
 def backlog(db: Connection) -> Backlog:

@@ -20,9 +20,7 @@ COMMAND_SECONDS = _histogram("command_seconds", "Time to answer a request of com
 LEDGER_SECONDS = _histogram("ledger_seconds", "Transaction time, including queueing", ["kind"])
 
 UP = _gauge("up", "Whether this process is an API or a worker", ["role"])
-REACHABLE = _gauge(
-    "reachable", "Whether the ledger, Temporal or the service's keys are reachable", ["part"]
-)
+REACHABLE = _gauge("reachable", "Whether a part that readiness depends on can be used", ["part"])
 OPEN = _gauge("open", "Handoffs that have not ended", ["state"])
 WAIT = _gauge("longest_wait_seconds", "Longest time since an open handoff changed", ["state"])
 LEDGER_LAG = _gauge("ledger_lag_seconds", "Age of the oldest outbox entry")

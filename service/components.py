@@ -4,12 +4,15 @@ import asyncio
 import logging
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cached_property
 from urllib.parse import quote, unquote, urlsplit
 
 from temporalio.client import Client
+from temporalio.service import RPCError, ServiceClient
+from temporalio.worker import Worker
 
 from ..activities import OpaClient
 from ..activities.delivery import MailServer, NotificationSender
@@ -21,8 +24,11 @@ from ..ledger import Ledger
 from ..web import Site, web_app
 from ..web.auth.oidc import Provider
 from ..worker import Dispatcher, Reconciler, Sequencer, build_notifier, build_worker, upgrading
+from ..worker.heartbeat import count_workers
+from .readiness import Readiness
 from .serving import http_server, url_of
 from .settings import Settings, revealed
+from .temporal_health import TemporalWatch
 
 LEDGER_TIMEOUT = 12  # seconds: longer than a frozen process holds a lock, under an activity's 30
 
@@ -38,6 +44,11 @@ class Dependencies:
     keyring: Keyring
     temporal: Client
     temporal_ui: str | None = None
+
+    @cached_property
+    def readiness(self) -> Readiness:
+        queue = self.settings.task_queue
+        return Readiness(self.ledger, self.tenant, self.keyring, self.temporal, queue)
 
 
 @asynccontextmanager
@@ -55,22 +66,64 @@ async def relaying_wakeups(settings: Settings, ledger: Ledger) -> AsyncIterator[
 async def running_worker(deps: Dependencies, **options: int) -> AsyncIterator[None]:
     settings, temporal, ledger, keyring = deps.settings, deps.temporal, deps.ledger, deps.keyring
     queue = settings.task_queue
+    reconciler = Reconciler(temporal, queue, ledger, settings.reconcile_every)
+    watch = TemporalWatch(temporal, queue, reconciler.outage_ended)
+    sender = NotificationSender(ledger, mail_server(settings))
     async with (
         aclosing(_opa_client(settings)) as opa,
         upgrading(temporal, queue, ledger),
-        build_worker(temporal, queue, ledger, keyring, opa, **options),
-        build_notifier(temporal, queue, NotificationSender(ledger, mail_server(settings))),
+        _polling(temporal, lambda it: build_worker(it, queue, ledger, keyring, opa, **options)),
+        _polling(temporal, lambda it: build_notifier(it, queue, sender)),
     ):
         dispatcher = Dispatcher(temporal, queue, ledger, web_ui_url(settings))
         loops = [dispatcher.run, dispatcher.drop_expired_uploads, Sequencer(ledger, keyring).run]
-        if settings.reconcile_every:
-            loops.append(Reconciler(temporal, queue, ledger, settings.reconcile_every).run)
+        loops += [watch.run, reconciler.run]
         running = [asyncio.create_task(_restart_on_error(each)) for each in loops]
         try:
+            await _until_seen(temporal, queue)
             yield
         finally:
             for each in running:
                 each.cancel()
+
+
+@asynccontextmanager
+async def _polling(temporal: Client, build: Callable[[Client], Worker]) -> AsyncIterator[None]:
+    """Run a worker. The SDK ends one whose namespace or rights are gone, so then build another."""
+    stopping, unused = asyncio.Event(), [build(temporal)]
+
+    async def poll() -> None:
+        while not stopping.is_set():
+            try:
+                async with unused.pop() if unused else build(await _reconnected(temporal)):
+                    await stopping.wait()
+            except Exception as error:
+                cause = str(error).partition("Stack backtrace")[0].strip()
+                _log.warning("A Temporal worker stopped and will restart: %s", cause)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(stopping.wait(), _PAUSE)
+
+    polling = asyncio.create_task(poll())
+    try:
+        yield
+    finally:
+        stopping.set()
+        await polling
+
+
+async def _reconnected(temporal: Client) -> Client:
+    """Open another connection, since a worker that fails to start stays registered with its own."""
+    config = temporal.config()
+    config["service_client"] = await ServiceClient.connect(temporal.service_client.config)
+    return Client(**config)
+
+
+async def _until_seen(temporal: Client, task_queue: str) -> None:
+    """Wait for the first heartbeat, so that a worker is ready once it says that it is running."""
+    with suppress(TimeoutError, RPCError):
+        async with asyncio.timeout(_PAUSE):
+            while not await count_workers(temporal, task_queue):  # noqa: ASYNC110
+                await asyncio.sleep(0.01)
 
 
 async def _restart_on_error(loop: Callable[[], Awaitable[None]]) -> None:
@@ -122,9 +175,11 @@ def _site(deps: Dependencies, service: Service, url: str) -> Site:
     ui = ui.replace("//127.0.0.1:", "//localhost:")  # or the browser would not send our cookie
     workflows = f"{ui}/namespaces/{quote(settings.temporal_namespace)}/workflows"
     usual_life = timedelta(minutes=30) if settings.public_demo else timedelta(hours=4)
+    api = build_app(service)
+    api.state.find_faults = deps.readiness.faults
     return Site(
         service=service,
-        api=build_app(service),
+        api=api,
         api_url=url,
         tenant=deps.tenant,
         provider=oidc_provider(settings),

@@ -7,9 +7,6 @@ from contextlib import ExitStack, closing
 from typing import NamedTuple
 
 from temporalio.api.common.v1 import Payload
-from temporalio.api.enums.v1 import TaskQueueType
-from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client as Temporal
 
 from ..activities.delivery import MailServer
@@ -21,17 +18,18 @@ from ..ledger import Ledger, audit_log, destinations
 from ..ledger.lookups import SqlRecords, own_tenant
 from ..ledger.write.appending import last_cursor
 from ..web.auth.oidc import Provider
+from ..worker.heartbeat import count_workers
 from ..workflows.encryption import is_encrypted
 from ..workflows.signals import running_on
 from .bootstrap import ServiceFiles, load_tenant
-from .components import mail_server, oidc_provider
+from .components import LEDGER_TIMEOUT, mail_server, oidc_provider
 from .errors import CannotRun
+from .readiness import temporal_faults, write_fault
 from .settings import Settings, read_settings
 from .temporal_client import (
     configured_address,
     explaining_errors,
     open_client,
-    require_search_attributes,
 )
 
 _LOG_SECONDS = 3  # a healthy audit log catches up within one second
@@ -59,14 +57,17 @@ async def _check_service(files: ServiceFiles, settings: Settings) -> AsyncIterat
     with ExitStack() as stack:
         try:
             place = files.existing_ledger(settings)
-            ledger = stack.enter_context(closing(Ledger(place, migrate=False)))
+            ledger = stack.enter_context(
+                closing(Ledger(place, migrate=False, timeout=LEDGER_TIMEOUT))
+            )
         except HandoffError as error:
             yield Diagnosis("ledger", False, f"{error} No other check can run without it.")
             return
         if (tenant := await ledger.read(own_tenant)) is None:
             yield Diagnosis("ledger", False, "It has no tenant yet. Run `handoff init`.")
             return
-        yield Diagnosis("ledger", True, display_path(ledger.name))
+        fault = await write_fault(ledger)
+        yield Diagnosis("ledger", not fault, str(fault or display_path(ledger.name)))
         yield await _diagnose("keys", _check_keys(files, ledger))
         yield await _diagnose("Temporal", _check_temporal(files.home, settings))
         yield await _diagnose("audit log", _check_audit_log(ledger, tenant))
@@ -99,12 +100,14 @@ async def _check_temporal(home: Home, settings: Settings) -> str:
     local = None if settings.temporal_address else home.local()
     address = local.temporal_address if local else configured_address(settings)
     temporal, queue = await open_client(address, settings), settings.task_queue
+    faults = await temporal_faults(temporal, queue, try_a_start=True)
+    if "temporal" in faults:
+        raise CannotRun(str(faults["temporal"]))
     with explaining_errors(address):
-        await require_search_attributes(temporal)
-        workers = await _count_workers(temporal, queue)
+        workers = await count_workers(temporal, queue)
         await _require_payload_key(temporal, queue)
-    if not workers:
-        raise CannotRun(f"No worker has polled {queue} recently. Run `handoff worker`.")
+    if faults:
+        raise CannotRun(str(faults["worker"]))
     history = "encrypted" if settings.payload_keys else "not encrypted"
     return f"{address}; history is {history}; recently active workers: {workers}"
 
@@ -130,15 +133,6 @@ async def _can_decrypt(temporal: Temporal, workflow: str) -> bool:
         results += event.activity_task_completed_event_attributes.result.payloads
     codec = temporal.data_converter.payload_codec
     return not any(map(is_encrypted, await codec.decode(results) if codec else results))
-
-
-async def _count_workers(temporal: Temporal, queue: str) -> int:
-    request = DescribeTaskQueueRequest(
-        namespace=temporal.namespace,
-        task_queue=TaskQueue(name=queue),
-        task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
-    )
-    return len((await temporal.workflow_service.describe_task_queue(request)).pollers)
 
 
 async def _check_audit_log(ledger: Ledger, tenant: str) -> str:

@@ -12,12 +12,12 @@ from temporalio.service import GrpcCompression, PayloadLimitsConfig, RPCError, R
 
 from ..core.base.errors import InvalidInput
 from ..core.base.text import visible
-from ..worker import missing_search_attributes, register_search_attributes
 from ..workflows import DATA_CONVERTER
 from ..workflows.encryption import EncryptionCodec
 from ..workflows.payloads import encrypting_converter
 from .errors import CannotRun
 from .settings import Settings, read_named_file, revealed
+from .temporal_health import REGISTERING, WriteFailures, prepare_namespace
 
 _log = logging.getLogger(__name__)
 _PROBE_TIMEOUT = 5  # seconds
@@ -26,16 +26,13 @@ _PROBE_TIMEOUT = 5  # seconds
 async def connect(address: str, settings: Settings) -> Client:
     """Connect and register the search attributes. If that is not allowed, they must exist."""
     temporal = await open_client(address, settings)
-    with explaining_errors(address):
-        try:
-            await register_search_attributes(temporal)
-        except RPCError:
-            await require_search_attributes(temporal)
+    if (fault := await prepare_namespace(temporal)) and fault != REGISTERING:
+        raise CannotRun(f"Cannot use Temporal at {visible(address)}: {fault}")
     return temporal
 
 
 async def connect_now_or_later(address: str, settings: Settings) -> Client:
-    """Connect lazily if Temporal is down: the API must still serve revocations and actions."""
+    """Carry on if Temporal is down or empty: the API must still serve revocations and actions."""
     host, _, port = address.rpartition(":")
     try:
         opening = asyncio.open_connection(host.strip("[]"), port)
@@ -44,7 +41,10 @@ async def connect_now_or_later(address: str, settings: Settings) -> Client:
         _log.warning("Nothing answers at HANDOFF_TEMPORAL_ADDRESS, %s, yet.", visible(address))
         return _with_rpc_errors(await open_client(address, settings, lazy=True))
     probe.close()
-    return await connect(address, settings)
+    temporal = await open_client(address, settings)
+    if fault := await prepare_namespace(temporal):
+        _log.warning("%s", fault)
+    return temporal
 
 
 def _with_rpc_errors(temporal: Client) -> Client:
@@ -70,19 +70,11 @@ async def open_client(address: str, settings: Settings, lazy: bool = False) -> C
             namespace=settings.temporal_namespace,
             tls=tls,
             lazy=lazy,
+            interceptors=[WriteFailures()],
             api_key=revealed(settings.temporal_api_key),
             data_converter=encrypting_converter(EncryptionCodec(keys)) if keys else DATA_CONVERTER,
             payload_limits=PayloadLimitsConfig(payloads_warn_size=0),  # we have our own limits
             grpc_compression=GrpcCompression.NONE,  # signatures and keys do not compress
-        )
-
-
-async def require_search_attributes(temporal: Client) -> None:
-    if missing := await missing_search_attributes(temporal):
-        raise CannotRun(
-            f"The namespace lacks the search attributes {', '.join(missing)}, of the type Keyword."
-            " Run `handoff register-attributes` with an operator's rights, or on Temporal Cloud add"
-            " them in the namespace's settings."
         )
 
 

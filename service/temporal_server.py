@@ -18,6 +18,7 @@ from ..core.base.text import visible
 from .errors import CannotRun
 
 LOOPBACK = "127.0.0.1"
+DATABASE = "temporal.db"
 
 _USUAL_PORTS = (7233, 8233)
 _START_SECONDS, _STOP_SECONDS = 60, 3
@@ -41,6 +42,7 @@ class TemporalServer:
     ui: str | None
     process: subprocess.Popen[bytes]
     log: Path
+    ports: tuple[int, int]
 
     def log_lines(self) -> list[str]:
         return self.log.read_text(errors="replace").splitlines()
@@ -55,12 +57,16 @@ class TemporalServer:
 
 
 @asynccontextmanager
-async def temporal_server(binary: Path, folder: Path, ui: bool) -> AsyncIterator[TemporalServer]:
-    """Run the server on a database file in `folder`, which no other process may use."""
-    pid_file, database = folder / "temporal.pid", folder / "temporal.db"
-    _stop_orphan(pid_file, database)
+async def temporal_server(
+    binary: Path, folder: Path, ui: bool, ports: tuple[int, int] | None = None
+) -> AsyncIterator[TemporalServer]:
+    """Run the server on a database file in `folder`, which no other process may use.
+
+    For a restart, pass the `ports` that it had.
+    """
+    stop_orphan(folder)
     for tries_left in reversed(range(_TRIES)):
-        with _running(_spawn(binary, database, folder / "temporal.log", ui), pid_file) as server:
+        with _running(_spawn(binary, folder, ui, ports), folder / "temporal.pid") as server:
             try:
                 await _until_listening(server)
             except CannotRun:
@@ -84,9 +90,10 @@ def _running(server: TemporalServer, pid_file: Path) -> Iterator[TemporalServer]
         pid_file.unlink(missing_ok=True)
 
 
-def _spawn(binary: Path, database: Path, log: Path, ui: bool) -> TemporalServer:
+def _spawn(binary: Path, folder: Path, ui: bool, ports: tuple[int, int] | None) -> TemporalServer:
+    database, log = folder / DATABASE, folder / "temporal.log"
     # Only a server with a UI takes the default ports. A temporary one leaves them free.
-    port, ui_port = free_ports(_USUAL_PORTS if ui else (0, 0))
+    port, ui_port = ports or free_ports(_USUAL_PORTS if ui else (0, 0))
     command = [str(binary), "server", "start-dev", f"--ip={LOOPBACK}", f"--port={port}", *FLAGS]
     command += [f"--db-filename={database}", f"--ui-port={ui_port}" if ui else "--headless"]
     try:
@@ -102,7 +109,7 @@ def _spawn(binary: Path, database: Path, log: Path, ui: bool) -> TemporalServer:
     except OSError as error:
         raise CannotRun(f"Cannot run {binary}: {error.strerror}.") from None
     ui_url = f"http://{LOOPBACK}:{ui_port}" if ui else None
-    return TemporalServer(binary, f"{LOOPBACK}:{port}", ui_url, process, log)
+    return TemporalServer(binary, f"{LOOPBACK}:{port}", ui_url, process, log, (port, ui_port))
 
 
 async def _until_listening(server: TemporalServer) -> None:
@@ -129,14 +136,15 @@ def free_ports(wanted: tuple[int, ...]) -> list[int]:
 
 
 def _die_with_parent() -> Callable[[], object] | None:
-    """On Linux, have the kernel kill the child when we die. Elsewhere `_stop_orphan` does it."""
+    """On Linux, have the kernel kill the child when we die. Elsewhere `stop_orphan` does it."""
     if sys.platform != "linux":
         return None
     prctl, set_parent_death_signal = ctypes.CDLL(None).prctl, 1
     return lambda: prctl(set_parent_death_signal, signal.SIGKILL)
 
 
-def _stop_orphan(pid_file: Path, database: Path) -> None:
+def stop_orphan(folder: Path) -> None:
+    pid_file, database = folder / "temporal.pid", folder / DATABASE
     with suppress(OSError, ValueError, psutil.Error):
         process = psutil.Process(int(pid_file.read_text()))
         if f"--db-filename={database}" in process.cmdline():  # the pid may have been reused

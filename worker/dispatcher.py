@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from temporalio.client import Client
 
 from ..core.base.ids import is_handoff
-from ..ledger import Ledger, LedgerError, lookups
+from ..ledger import Ledger, LedgerError, lookups, pending
 from ..ledger.db.wakeups import OUTBOX_TOPIC
 from ..ledger.destinations import deliveries
 from ..ledger.outbox import NOTICE, Job, delete_jobs, due_jobs
@@ -67,7 +67,10 @@ class Dispatcher:
 
     async def _run_job(self, job: Job, at: datetime | None) -> None:
         if job.subject == NOTICE and job.position:
-            for each in await self.ledger.read(deliveries, job.tenant, job.position, self.origin):
+            notices = await self.ledger.read(deliveries, job.tenant, job.position, self.origin)
+            if notices:
+                await self.ledger.write(pending.save_notices, notices)
+            for each in notices:
                 await send_notice(self.temporal, self.task_queue, each)
         elif not is_handoff(job.subject):
             await self.ledger.write(commit_system_transition, job.tenant, job.subject, at)

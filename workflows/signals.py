@@ -50,9 +50,9 @@ async def send_signal(temporal: Client, task_queue: str, batch: Batch, packet: P
     )
 
 
-async def request_review(temporal: Client, task_queue: str, handoff: Handoff) -> None:
-    """Have a workflow catch up with the ledger. If an open handoff has none, start one."""
-    if not await _signal(temporal, handoff.id, REVIEW) and not handoff.is_final:
+async def request_review(temporal: Client, task_queue: str, handoff: Handoff) -> bool:
+    """Have a workflow catch up with the ledger. Return whether one had to be started."""
+    if is_lost := not await _signal(temporal, handoff.id, REVIEW) and not handoff.is_final:
         await temporal.start_workflow(
             WORKFLOW,
             id=handoff.id,
@@ -61,6 +61,7 @@ async def request_review(temporal: Client, task_queue: str, handoff: Handoff) ->
             static_summary=display.summary(handoff.packet),
             rpc_timeout=_RPC_TIMEOUT,
         )
+    return is_lost
 
 
 async def _signal(temporal: Client, handoff_id: str, name: str, *arguments: object) -> bool:

@@ -196,7 +196,7 @@ def init(
 
 
 def doctor(name: As = None, as_json: Json = False) -> None:
-    """Run it with the same settings as the process that you want to check. It changes nothing."""
+    """Run it with the same settings as the process that you want to check. It changes no data."""
     found = asyncio.run(run_checks(Home(), read_settings(), name))
     rows = (("ok" if it.is_well else "FAULT", it.part, " ".join(it.said.split())) for it in found)
     show(as_json, {"checks": [each._asdict() for each in found]}, *columns(rows))

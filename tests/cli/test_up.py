@@ -30,6 +30,8 @@ def test_up_serves_and_leaves_no_child_when_stopped(stop, tmp_path):
     for private in ("", "service", "service/keys", "keys", "keys/ana.key"):
         assert (tmp_path / "home" / private).stat().st_mode & 0o077 == 0
     assert "Is the service running" in run(["list"], 3).stderr
+    if stop == signal.SIGINT:
+        assert "with ana as its first admin" in run(["up", "--port=0", "--as=bo"], 2).stderr
 
 
 def test_a_port_in_use_says_what_to_do():
