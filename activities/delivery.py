@@ -19,7 +19,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from ..core.base.ids import LOOPBACK_HOSTS
 from ..core.identity.destinations import Attempt, Channel, Target
-from ..ledger import Ledger, destinations
+from ..ledger import Ledger, destinations, pending
 from ..ledger.destinations import Delivery
 from . import messages
 
@@ -79,7 +79,9 @@ class NotificationSender:
             trouble = f"{error.message}; {'given up' if is_last else 'to be tried again'}"
         attempt = Attempt(at=datetime.now(UTC), trouble=trouble)
         await self.ledger.write(destinations.note, delivery.tenant, destination.name, attempt)
-        if trouble:
+        if not trouble:  # the reconciler drops one that was given up
+            await self.ledger.write(pending.drop_pending, delivery.tenant, "notice", delivery.id)
+        else:
             if is_last or activity.info().attempt == 1:
                 _log.warning("A notice to %s failed: %s", destination.name, trouble)
             benign = ApplicationErrorCategory.BENIGN  # or each attempt would log a stack trace

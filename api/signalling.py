@@ -15,7 +15,7 @@ from ..core.protocol.outcomes import Outcome, Verdict
 from ..core.rules.handoffs import is_overdue
 from ..core.state.handoff import Handoff
 from ..core.views.replies import Outcomes
-from ..ledger import LedgerError, lookups
+from ..ledger import LedgerError, lookups, pending
 from ..ledger.db.wakeups import Watch, command_topic
 from ..ledger.write import uploads
 from ..ledger.write.commit import commit_refusals
@@ -87,8 +87,8 @@ async def _by_signal(
 
     def read(db: Connection) -> Outcomes:
         found = lookups.outcomes(db, first.tenant, first.signer, [it.digest for it in submissions])
-        pending = partial(Outcome.for_submission, verdict=Verdict.PENDING)
-        return builder(db, tuple(found.get(it.digest) or pending(it) for it in submissions))
+        undecided = partial(Outcome.for_submission, verdict=Verdict.PENDING)
+        return builder(db, tuple(found.get(it.digest) or undecided(it) for it in submissions))
 
     created = (each.packet for each in batch.commands if isinstance(each, Create))
     packet = handoff.packet if handoff else next(created)
@@ -96,6 +96,10 @@ async def _by_signal(
         with before_deciding():
             await service.ledger.write(uploads.save, batch)
     with service.ledger.wakeups.watch((first.tenant, first.routing_key)) as watch:
+        sent = datetime.now(UTC)
         await send_signal(service.temporal, service.task_queue, batch, packet)
         await watch.change(at_most=service.outcome_wait)
-        return await wait_for_outcomes(service, read, watch, service.outcome_wait)
+        result = await wait_for_outcomes(service, read, watch, service.outcome_wait)
+    if any(each.verdict is Verdict.PENDING for each in result.outcomes):
+        await service.ledger.write(pending.save_request, batch, sent)  # in case Temporal loses it
+    return result

@@ -14,7 +14,8 @@ ENV PATH=/opt/handoff/bin:$PATH \
     HANDOFF_METRICS_PORT=9400
 USER 10001:10001
 EXPOSE 8400 9400
+# Some proxies drop an unhealthy container, and revocations must work without Temporal or a worker.
 HEALTHCHECK --start-period=30s \
-  CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:9400/readyz', timeout=5)"]
+  CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:9400/readyz?exclude=temporal&exclude=worker', timeout=5)"]
 ENTRYPOINT ["handoff"]
 CMD ["api"]

@@ -7,6 +7,7 @@ lookups: single rows by key, and the decision context.
 auth: sessions, logins, invitations and salts.
 audit_log, outbox, backlog: the Merkle log, jobs for the worker, and what is still pending.
 feed: following the log, to wake only those whom an event concerns.
+pending: copies of undecided commands and undelivered notices.
 destinations, sandboxes: where notices go; temporary tenants.
 """
 

@@ -97,6 +97,9 @@ def test_the_chart_is_valid_and_has_no_default_secret(tmp_path, monkeypatch):
         assert is_taken(
             {it["name"]: it["value"] for it in container["env"]}, monkeypatch
         ).temporal_tls
+        if each["kind"] == "Deployment":  # revocations must stay reachable without Temporal
+            excluded = "?exclude=temporal&exclude=worker" * ("lifecycle" in container)
+            assert container["readinessProbe"]["httpGet"]["path"] == f"/readyz{excluded}"
     for missing in VALUES:
         assert f"Set {missing}" in helm(1, **VALUES | {missing: ""}).stderr
     monitored = YAML().load_all(helm(**VALUES, prometheusOperator="true").stdout)

@@ -3,6 +3,7 @@
 dispatcher: runs the outbox's jobs, and the deadlines of grants and actions.
 sequencer: adds committed events to the audit log.
 reconciler, upgrade: restart workflows that are lost, or that an old release began.
+heartbeat: shows that a worker is running.
 """
 
 from .dispatcher import Dispatcher
@@ -12,7 +13,6 @@ from .upgrade import upgrading
 from .worker import (
     build_notifier,
     build_worker,
-    missing_search_attributes,
     register_search_attributes,
 )
 
@@ -22,7 +22,6 @@ __all__ = [
     "Sequencer",
     "build_notifier",
     "build_worker",
-    "missing_search_attributes",
     "register_search_attributes",
     "upgrading",
 ]

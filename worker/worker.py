@@ -8,7 +8,6 @@ from temporalio.api.operatorservice.v1 import (
     ListSearchAttributesRequest,
 )
 from temporalio.client import Client
-from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from ..activities import LedgerActivities, OpaClient
@@ -74,16 +73,3 @@ async def register_search_attributes(temporal: Client) -> None:
     if missing:
         request = AddSearchAttributesRequest(namespace=namespace, search_attributes=missing)
         await operator.add_search_attributes(request)
-
-
-async def missing_search_attributes(temporal: Client) -> list[str]:
-    """Return the unregistered attributes. This uses queries, which need no operator rights."""
-    missing = []
-    for key in SEARCH_ATTRIBUTES:
-        try:
-            await temporal.count_workflows(f"{key.name} = ''")
-        except RPCError as error:
-            if error.status is not RPCStatusCode.INVALID_ARGUMENT:
-                raise
-            missing.append(key.name)
-    return missing

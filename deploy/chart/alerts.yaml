@@ -11,7 +11,7 @@ groups:
         expr: min by (part) (handoff_reachable) == 0
         for: 2m
         labels: { severity: critical }
-        annotations: { summary: "A process cannot reach: {{ $labels.part }}." }
+        annotations: { summary: "A process cannot use: {{ $labels.part }}. Its /readyz says why." }
       - alert: HandoffWorkersBehind
         expr: max(handoff_ledger_lag_seconds) > 60 or max(handoff_log_lag_seconds) > 60
         for: 2m

@@ -16,7 +16,7 @@ from ...core.base.errors import HandoffError
 from ...core.base.text import visible
 from ...monitoring import metrics
 from ..migrations import is_current, upgrade
-from . import dialects, scrubbing
+from . import dialects, scrubbing, writability
 from .fair_pool import FairPool
 from .locks import LockRace
 from .statements import run_text
@@ -51,6 +51,8 @@ class Ledger:
         """
         self._timeout = timeout
         self._next_scrub = 0.0
+        self.was_full: float | None = None
+        """When a write last failed for lack of space, by `time.monotonic`."""
         self.shared_counts = SharedCounts()
         self.wakeups = Wakeups(first_poll)
         if isinstance(location, Path):
@@ -160,6 +162,8 @@ class Ledger:
                 run_text(db, begin)
                 return work(db)
         except (exc.OperationalError, exc.InternalError, exc.InterfaceError) as error:
+            if writability.is_full(error):
+                self.was_full = time.monotonic()
             raise LedgerError(f"the ledger cannot be used: {_cause(error)}") from error
 
 

@@ -1,8 +1,9 @@
 """The tables. A `body` is a model's JSON; the other columns exist only for searching.
 
 `events`, `commands` and `attachments` are the record. `uploads`, `answers`, `refusals`, `nudges`
-(the outbox), `tickets` (expiring tokens) and `sandboxes` are bounded, and not part of it. Nor are
-`refusal_counts` and `salts`, which must be kept with it. Every other table is derived from it.
+(the outbox), `pending`, `tickets` (expiring tokens) and `sandboxes` are bounded, and not part of
+it. Nor are `refusal_counts` and `salts`, which must be kept with it. Every other table is derived
+from it.
 """
 
 from typing import Any
@@ -292,6 +293,9 @@ rate_uses = _per_tenant(
 )
 
 # The outbox: subjects that the event at `position` may affect, until a worker handles them.
+# Copies of undecided commands and undelivered notices, in case Temporal loses them.
+pending = _per_tenant("pending", *_keys("kind", "id"), *_text("body"))
+
 outbox_entries = _per_tenant("nudges", *_keys("position", of=BigInteger), *_keys("subject"))
 
 # The final outcome of each signed command that caused no event, kept until the command expires.

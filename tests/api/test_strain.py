@@ -86,4 +86,4 @@ async def test_a_process_that_lacks_the_services_keys_is_not_ready(live):
         ours = replace(deps, settings=settings, tenant=live.tenant.name, keyring=keyring)
         async with serving_probes(ours, "api"):
             answer = await live.http.get(f"http://127.0.0.1:{port}/readyz")
-        assert (answer.status_code, answer.json()["keys"]) == (status, status == 200)
+        assert (answer.status_code, "current keys" in answer.text) == (status, status == 503)

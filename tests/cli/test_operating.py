@@ -13,7 +13,7 @@ from handoff_workbench.core.base.errors import InvalidInput
 from handoff_workbench.service.errors import CannotRun
 from handoff_workbench.service.settings import read_settings
 from handoff_workbench.service.temporal_client import connect, open_client
-from handoff_workbench.worker import missing_search_attributes
+from handoff_workbench.service.temporal_health import namespace_fault
 
 from ..fake_servers import free_port
 from ..live import eventually
@@ -138,7 +138,7 @@ async def test_temporal_by_mtls_and_an_api_key(service, temporal_binary, tmp_pat
         temporal = await open_client(address, settings)
 
         async def all_there():
-            return not await missing_search_attributes(temporal)
+            return not await namespace_fault(temporal)
 
         await eventually(all_there)
         assert (await connect(address, settings)).namespace == namespace

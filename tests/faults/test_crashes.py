@@ -93,12 +93,6 @@ def test_after_a_restart_live_approvals_can_be_decided_and_the_overdue_expire(tm
         assert act(None, live, lambda handoff: handoff.approve()).state == "offered"
 
 
-def test_up_stops_when_its_temporal_dies():
-    with up() as service:
-        service.children[0].kill()
-        assert service.wait(60) == 3
-
-
 def test_an_approval_outlives_the_worker_and_the_api_that_took_it(tmp_path):
     with ExitStack() as stack:
         temporal = stack.enter_context(up(HANDOFF_HOME=str(tmp_path / "lends-its-temporal")))

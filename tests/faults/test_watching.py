@@ -51,7 +51,9 @@ async def metrics(running, process):
 
 
 async def readiness(running):
-    asked = (running.http.get(f"{each.watch}/readyz") for each in (running.api, running.worker))
+    """Ask as the chart's probes do."""
+    api, worker = f"{running.api.watch}/readyz", f"{running.worker.watch}/readyz"
+    asked = map(running.http.get, (f"{api}?exclude=temporal&exclude=worker", worker))
     return [each.status_code for each in await asyncio.gather(*asked)]
 
 

@@ -20,7 +20,15 @@ from handoff_workbench.core.identity.destinations import Attempt
 from handoff_workbench.core.identity.trust import Trust
 from handoff_workbench.core.protocol.commands import Signed
 from handoff_workbench.core.protocol.logins import login_id
-from handoff_workbench.ledger import Ledger, LedgerError, audit_log, destinations, outbox, sandboxes
+from handoff_workbench.ledger import (
+    Ledger,
+    LedgerError,
+    audit_log,
+    destinations,
+    outbox,
+    pending,
+    sandboxes,
+)
 from handoff_workbench.ledger.auth import expiring_tokens, invitations, salts, sign_ins
 from handoff_workbench.ledger.db import copying
 from handoff_workbench.ledger.db.tables import events, metadata
@@ -68,6 +76,25 @@ async def a_deadline(tenant):
 @write(uploads.save)
 async def a_context(tenant):
     return (batch_of(tenant.sign_create(context="private")),)
+
+
+@write(pending.save_request)
+async def an_undecided_command(tenant):
+    return batch_of(tenant.sign_create()), now()
+
+
+@write(pending.drop_pending)
+async def a_command_since_decided(tenant):
+    await tenant.ledger.write(pending.save_request, *await an_undecided_command(tenant))
+    ((_, name),) = await tenant.ledger.read(pending.keys, "command")
+    return tenant.name, "command", name
+
+
+@write(pending.save_notices)
+async def an_undelivered_notice(tenant):
+    await a_notice(tenant)
+    (job,) = await tenant.ledger.read(outbox.due_jobs, now(), 9)
+    return (await tenant.ledger.read(destinations.deliveries, tenant.name, job.position, ""),)
 
 
 @write(uploads.drop_expired)

@@ -42,7 +42,12 @@ spec:
             {{- end }}
           startupProbe: { httpGet: { path: /healthz, port: metrics }, periodSeconds: 2, failureThreshold: 60 }
           livenessProbe: { httpGet: { path: /healthz, port: metrics }, timeoutSeconds: 5 }
+          {{- if eq $part "api" }}
+          # An unready pod gets no traffic, and revocations must work without Temporal or a worker.
+          readinessProbe: { httpGet: { path: "/readyz?exclude=temporal&exclude=worker", port: metrics }, timeoutSeconds: 5 }
+          {{- else }}
           readinessProbe: { httpGet: { path: /readyz, port: metrics }, timeoutSeconds: 5 }
+          {{- end }}
           volumeMounts:
             - { name: home, mountPath: /var/lib/handoff, readOnly: true }
             - { name: tmp, mountPath: /tmp }

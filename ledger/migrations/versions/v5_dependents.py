@@ -1,4 +1,4 @@
-"""Indexes for revoking a key or an identity, and for paging through a link's events.
+"""Indexes for revocation and for paging through a link's events, and the table `pending`.
 
 It reads the stored JSON itself, so that later changes to the models cannot change what it does.
 """
@@ -29,6 +29,12 @@ def upgrade() -> None:
     op.create_index("appointments_by_key", "appointments", ["tenant", "key"])
     op.drop_index("events_by_link", "events")
     op.create_index("events_by_link", "events", ["tenant", "under", "position"])
+    op.create_table(
+        "pending",
+        *(sa.Column(name, sa.Text, nullable=False) for name in ("tenant", "kind", "id", "body")),
+        sa.PrimaryKeyConstraint("tenant", "kind", "id", name="pk_pending"),
+        sa.ForeignKeyConstraint(["tenant"], ["tenants.name"], name="fk_pending_tenant"),
+    )
 
 
 def _identities_and_keys(link: Any) -> set[str]:
