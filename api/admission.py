@@ -113,6 +113,8 @@ class Admission:
         queue_name.set(f"{caller.name} {kind}")
         if caller.identity and path.startswith("/v1/commands/"):  # a long poll mostly sleeps
             return lambda: None
+        if caller.identity and stops_work(preview.verbs):
+            self._turns.make_room_for_stopping()
         if self._service.rate.is_slowed(caller):
             return await self._turns.take(caller.name, "slowed", is_backlog=True)
         is_backlog = request.headers.get("priority") == _LOWEST_PRIORITY

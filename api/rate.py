@@ -105,4 +105,5 @@ def _name(tenant: str, identity: str, stops: bool) -> str:
 
 
 def _unauthenticated(caller: Caller) -> str:
-    return f"@ {caller.name if caller.identity else caller.address}"
+    """Count by key or address, so that a stolen key cannot lock out its identity's other keys."""
+    return f"@ {caller.identity.signer_key if caller.identity else caller.address}"

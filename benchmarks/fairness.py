@@ -16,7 +16,7 @@ from ..client._local.home import Home
 from ..client._transport.signer import Signer
 from ..core.crypto.keys import PrivateKey
 from ..core.protocol.batch import Request
-from ..scenarios.participants import ADMIN, SENDER_AUTHORITY, Participants
+from ..scenarios.participants import SENDER_AUTHORITY
 from ..service.settings import Settings
 from .postgresql import separate_processes
 from .servers import find_postgresql
@@ -27,7 +27,7 @@ CREATES, IDLE_PROBES = 800, 10
 FLOOD_CONNECTIONS, FLOOD_PROBES = 32, 10
 PAUSE = 0.1  # seconds between probes, in which the previous one's aftermath ends
 
-_AUTHORITY = {"allow": {"capabilities": "repo.read"}}
+_AUTHORITY = {"allow": {"capabilities": "repo.read"}, "expires": "1h"}
 _Spans = dict[str, list[float]]
 
 
@@ -57,25 +57,21 @@ class _Others:
 async def measure() -> Figures:
     usual = {"HANDOFF_RATE_LIMIT": Settings.model_fields["rate_limit"].default}
     with throwaway_stack(**usual) as stack:
-        async with funded_participants(stack) as participants, _others(participants) as others:
+        async with _others(stack) as others:
             figures: Figures = {
                 "busy_agent": await _busy_agent(stack, others),
                 "flood": await _flood(stack, others),
             }
     if not (programs := find_postgresql()):
         return figures | {"busy_agent_on_postgresql": "not measured: PostgreSQL is not installed"}
-    async with (
-        separate_processes(programs) as stack,
-        funded_participants(stack) as participants,
-        _others(participants) as others,
-    ):
+    async with separate_processes(programs) as stack, _others(stack) as others:
         return figures | {"busy_agent_on_postgresql": await _busy_agent(stack, others)}
 
 
 @asynccontextmanager
-async def _others(participants: Participants) -> AsyncIterator[_Others]:
-    await participants.principal.grant("specialist", SENDER_AUTHORITY)
-    async with participants.env.client(ADMIN) as admin:
+async def _others(stack: Stack) -> AsyncIterator[_Others]:
+    async with funded_participants(stack) as participants, Client(home=stack.home.path) as admin:
+        await participants.principal.grant("specialist", SENDER_AUTHORITY)
         others = _Others(participants.specialist, admin)
         await others.probe(lambda done: done == 2)  # to warm up
         yield others
@@ -142,7 +138,7 @@ async def _create_at_once(home: Home, count: int) -> None:
 
 async def _send_forgeries(home: Home) -> None:
     """Send a forged revocation as fast as it is answered, and ignore `Retry-After`."""
-    forger, url = Signer(home.trust().tenant, ADMIN, PrivateKey.generate()), urlsplit(home.url())
+    forger, url = Signer(home.trust().tenant, "admin", PrivateKey.generate()), urlsplit(home.url())
     forged = forger.command("revoke_identity", identity="triage", reason="Forged")
     body = Request(commands=(forged,)).text()
     head = f"POST /v1/commands HTTP/1.1\r\nHost: {url.netloc}\r\nContent-Length: {len(body)}"

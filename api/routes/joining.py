@@ -37,8 +37,8 @@ async def invite(request: Request, service: TheService) -> Response:
     It replaces the same identity's earlier invitation.
     """
     began = time.time_ns()
+    # It counts as unauthenticated, not against its signer, since anyone can repeat an open one.
     stored = await service.ledger.write(invitations.save, await _batch_in(request))
-    service.rate.count(stored.tenant, stored.signer, stops=True)
     if stored.replacing:  # log enough to revoke those keys again after a restore
         about = {"tenant": stored.tenant, "subject": stored.subject, "signer": stored.signer}
         await report(service.ledger, "invite", began, **about, replacing="every key")

@@ -109,15 +109,13 @@ class Connection:
         if fresh := self._fresh_token:
             return fresh
         async with self.turns.take(TOKEN):
-            if fresh := self._fresh_token:
-                return fresh
-            asked = self.signer.token_request()
-            response = await self._request("POST", "/v1/tokens", asked, headers=self._bearer)
-            self._token = self._parse(response, Token)
+            self._token = self._fresh_token or await self.post(
+                Token, "/v1/tokens", self.signer.token_request()
+            )
             return self._token
 
     async def post(self, model: type[M], path: str, body: Frozen) -> M:
-        return self._parse(await self._request("POST", path, body), model)
+        return self._parse(await self._request("POST", path, body, headers=self._bearer), model)
 
     async def preview(self, model: type[M], path: str, body: Frozen) -> M:
         """Post a document that the service only reads."""

@@ -34,7 +34,8 @@ async def post(live, url, command, headers):
     return await live.http.post(f"{url}/v1/commands", content=body, headers=headers)
 
 
-async def test_a_burst_starts_at_once_and_a_backlog_runs_four_at_a_time_or_two_among_others():
+async def test_a_burst_starts_at_once_and_a_backlog_makes_room_for_others(monkeypatch):
+    monkeypatch.setattr(turns, "_LINGER", 3600)
     shares = turns.Turns()
     burst = [await shares.take("busy", "create") for _ in range(BURST)]
     backlog = [asyncio.create_task(shares.take("busy", "create")) for _ in range(8)]
@@ -48,9 +49,11 @@ async def test_a_burst_starts_at_once_and_a_backlog_runs_four_at_a_time_or_two_a
     assert await started_after([]) == []
     assert len(running := await started_after(burst)) == 4
     await shares.take("other", "create")
-    assert await started_after(running) == [each.result() for each in backlog[:6]]
-    for each in backlog:
-        each.cancel()
+    assert len(running := await started_after(running)) == 4 + 2
+    shares.make_room_for_stopping()
+    assert len(await started_after(running)) == 4 + 2 + 1
+    assert not backlog[-1].done()
+    backlog[-1].cancel()
 
 
 async def test_a_full_queue_or_a_long_wait_turns_away_only_that_caller_and_kind(monkeypatch):
@@ -183,6 +186,14 @@ async def test_over_its_limit_a_flood_costs_no_query_or_signature_check_on_any_r
         omar = await live.bearer("omar")
         assert (await live.http.get(f"{url}/v1/policy", headers=omar)).status_code == 200
         await (await live.client("admin", url=url).get(handoff.id)).revoke("Stop")
+
+
+async def test_junk_with_a_token_counts_against_its_key_and_not_the_address(live):
+    async with live.service.another_api(rate_limit="3/hour") as url:
+        eve = {"Authorization": f"Bearer {await live.client('eve', url=url).token()}"}
+        junk = [await live.http.post(f"{url}/v1/commands", headers=eve) for _ in range(4)]
+        assert [each.status_code for each in junk] == [400, 400, 400, 429]
+        assert (await live.http.get(f"{url}/v1/policy")).status_code == 401
 
 
 @pytest.mark.parametrize("is_replayed", [True, False])

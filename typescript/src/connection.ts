@@ -67,8 +67,15 @@ export class Connection {
   /** Every retry sends the same signed bytes, so the commands apply at most once. */
   async send(...commands: SignedCommand[]): Promise<Outcomes> {
     const [first] = commands.map(({ envelope }) => fromJson(base64.decode(envelope.payload)));
-    const turns = this.#turnsFor((first as { verb: string }).verb);
-    return turns.run(() => this.#submit(commands, turns));
+    const { verb } = first as { verb: string };
+    const turns = this.#turnsFor(verb);
+    const submit = () => this.#submit(commands, turns);
+    return verb === "create" ? submit() : turns.run(submit); // see `creating`
+  }
+
+  /** Runs a `create` in its turn, so that its reads wait too, and its times count from then. */
+  creating<T>(work: () => Promise<T>): Promise<T> {
+    return this.#turnsFor("create").run(work);
   }
 
   async #submit(commands: SignedCommand[], turns: Turns): Promise<Outcomes> {
