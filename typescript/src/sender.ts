@@ -27,7 +27,9 @@ export async function delegate(
   const others = calls.filter((each) => each.key !== key);
   unconfirmed.set(connection, others);
   try {
-    return await create(connection, terms, key, known !== undefined, under);
+    return await connection.creating(() =>
+      create(connection, terms, key, known !== undefined, under),
+    );
   } catch (error) {
     if (error instanceof Unreachable) {
       error.key = key;
