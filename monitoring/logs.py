@@ -65,7 +65,9 @@ class CountingHandler(logging.StreamHandler):  # type: ignore[type-arg]
         counted = {key: each for key, each in self._repeats.items() if each[1]}
         self._repeats, self._timer = {}, None
         for fields, count in counted.values():
-            super().emit(logging.makeLogRecord({"counted": fields | {"repeated": count}}))
+            line = {"levelname": fields["level"].upper(), "counted": fields | {"repeated": count}}
+            line["msg"] = f"{fields['message']} repeated={count}"  # for a plain formatter
+            super().emit(logging.makeLogRecord(line))
         return {key: fields for key, (fields, _) in counted.items()}
 
     def _count(self, record: logging.LogRecord) -> bool:

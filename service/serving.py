@@ -5,6 +5,7 @@ import errno
 import logging
 import signal
 import socket
+import sys
 from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.loops.auto import auto_loop_factory
 
+from ..monitoring.logs import CountingHandler
 from ..monitoring.open_files import file_limit, raise_file_limit
 from .connections import Connections
 from .errors import CannotRun
@@ -85,7 +87,8 @@ def run_until_stopped(
             return await task
         return None
 
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    form, handler = "%(asctime)s %(levelname)s %(message)s", CountingHandler(sys.stderr)
+    logging.basicConfig(level=logging.WARNING, format=form, handlers=[handler])
     if quiet_clients:  # clients in this process are scripted, and their warnings are expected
         logging.getLogger("handoff_workbench.client").setLevel(logging.ERROR)
     if is_service:  # other commands start the user's programs, which would inherit the limit
