@@ -12,7 +12,7 @@ from handoff_workbench.monitoring import logs
 
 @pytest.fixture
 def written():
-    log, out = logging.Logger("test"), io.StringIO()  # noqa: LOG001 - apart from pytest's handlers
+    log, out = logging.Logger("test"), io.StringIO()
     with closing(logs.CountingHandler(out)) as handler:
         handler.setFormatter(logs._Json())
         log.addHandler(handler)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from contextlib import AsyncExitStack, closing
+from functools import partial
 
 import pytest
 
@@ -27,14 +28,14 @@ async def stack(live):
 def reads(monkeypatch):
     """Record who reads for a stream, and from which cursor."""
     made = []
+
+    def counted(real, db, reader, at, *more, **equal):
+        found = real(db, reader, at, *more, **equal)
+        made.append((reader.identity.name, at))
+        return found
+
     for name in ("events_after", "has_offer_after", "cursor_of"):
-
-        def counted(db, reader, at, *more, real=getattr(read.handoffs, name), **equal):
-            found = real(db, reader, at, *more, **equal)
-            made.append((reader.identity.name, at))
-            return found
-
-        monkeypatch.setattr(read.handoffs, name, counted)
+        monkeypatch.setattr(read.handoffs, name, partial(counted, getattr(read.handoffs, name)))
     return made
 
 
@@ -147,7 +148,8 @@ async def test_a_watchlist_tells_nothing_of_what_its_reader_may_not_see(live):
     eve = await live.bearer("eve")
     answer = await live.http.post("/v1/watch", json={"items": items}, headers=eve)
     updates = json.loads(answer.text.rpartition("data:")[2])["items"]
-    assert [(it["refusal"]["code"], it.get("status")) for it in updates] == [("not_found", None)] * 3
+    told = [(each["refusal"]["code"], each.get("status")) for each in updates]
+    assert told == [("not_found", None)] * 3
     for bad, headers, status in (
         (items, {}, 401),
         ([], eve, 400),
