@@ -1,8 +1,9 @@
 """The limit on streams and long polls, each of which holds one of the process's open files."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from ..core.authority.refusals import Code, refuse
 from ..ledger.read.reader import Reader
@@ -10,6 +11,9 @@ from ..monitoring.open_files import file_limit
 
 _MOST = 20_000  # however many files are allowed, since each also takes memory
 _FEW = 8  # about what one client needs
+
+ending_turn: ContextVar[Callable[[], None]] = ContextVar("ending_turn", default=lambda: None)
+"""Ends the current request's turn. A long poll must not keep its caller's other reads waiting."""
 
 
 class StreamLimit:
@@ -36,6 +40,7 @@ class StreamLimit:
             raise refuse(Code.UNAVAILABLE, "the service has too many open streams", advice)
         self._held[who] += 1
         self._open += 1
+        ending_turn.get()()
         try:
             yield
         finally:

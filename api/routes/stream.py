@@ -1,11 +1,12 @@
 """The event stream, as server-sent events."""
 
+import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Header, Query
+from fastapi import APIRouter, Depends, Header, Query, Request
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from sqlalchemy import Connection
 
@@ -25,6 +26,7 @@ from ..service import Service, TheService
 router = APIRouter(tags=["Handoffs"], responses=documented())
 
 _BATCH_SIZE = 100
+_DISCONNECT_CHECK = 2  # seconds
 
 
 async def _stream_reader(reader: TheReader, service: TheService) -> AsyncIterator[Reader]:
@@ -40,6 +42,16 @@ def seconds_left(service: Service, reader: Reader) -> float:
     """Return how long a stream may stay open: until its token expires, or the service stops."""
     left = (reader.valid_until - datetime.now(UTC)).total_seconds()
     return 0 if service.closing else max(left, 0)
+
+
+async def is_woken(request: Request, service: Service, watch: Watch, deadline: float) -> bool:
+    """Wait in a long poll. One that its client has left must soon stop counting as a stream."""
+    while not service.closing and (left := deadline - time.monotonic()) > 0:
+        if await watch.notified(min(left, _DISCONNECT_CHECK)):
+            return True
+        if await request.is_disconnected():
+            break
+    return False
 
 
 @router.get("/v1/events", response_class=EventSourceResponse)

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from sqlalchemy import Connection
 
 from ...api.queries import Cursor
+from ...api.routes.stream import is_woken
 from ...core.base.errors import InvalidInput
 from ...core.base.periods import Period
 from ...core.state import access
@@ -117,7 +118,9 @@ async def show_inbox(
 
 
 @router.get("/changes")
-async def wait_for_a_change(req: RequestDep, after: Cursor, notes: bool = True) -> Response:
+async def wait_for_a_change(
+    request: Request, req: RequestDep, after: Cursor, notes: bool = True
+) -> Response:
     """Wait for an event that concerns the reader. Lists show no heartbeats or other `notes`."""
     service, tenant = req.site.service, req.reader.tenant
     whose = EVERYONE if access.reads_every_handoff(req.me) else req.me.name
@@ -128,9 +131,6 @@ async def wait_for_a_change(req: RequestDep, after: Cursor, notes: bool = True) 
             since, cursor, more = await service.ledger.read(
                 topics_after, tenant, after, page_topics
             )
-            has_changed = more or cursor < after or bool(topics & since.keys())
-            while (
-                not (has_changed or service.closing) and (left := deadline - time.monotonic()) > 0
-            ):
-                has_changed = bool(await watch.notified(left))
+            if not (more or cursor < after or topics & since.keys()):
+                await is_woken(request, service, watch, deadline)
     return JSONResponse({"cursor": await service.ledger.look_up(last_cursor, tenant)})

@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from handoff_workbench.api import streams
+from handoff_workbench.core.base import limits
 from handoff_workbench.service import connections, serving
 
 from ...live import eventually
@@ -63,6 +64,31 @@ async def test_every_kind_of_stream_counts_and_others_are_still_answered(live, a
         return await hold(stack, live, url, admin, 1) == [200]
 
     await eventually(has_room)
+
+
+@pytest.mark.slow
+async def test_long_polls_hold_up_no_read_and_end_with_their_clients(live, allow_files):
+    allow_files(8 * (share := limits.BURST + 4))
+    url, tenant, admin = await live.web_ui(), live.tenant, await live.bearer("admin")
+    reserve = tenant.sign_reserve(tenant.triages_grant, capability="repo.read")
+    path = f"{url}/v1/actions/{(await tenant.accepted(reserve)).id}"
+
+    async def is_full():
+        return (await live.http.get(f"{path}?unless=done", headers=admin)).status_code == 429
+
+    async def has_room():
+        return not await is_full()
+
+    async def poll():
+        while (await live.http.get(f"{path}?unless=reserved&wait=60", headers=admin)).is_error:
+            pass  # the probe had the last place
+
+    polls = [asyncio.create_task(poll()) for _ in range(share)]
+    await eventually(is_full)
+    assert (await live.http.get(path, headers=admin)).status_code == 200
+    for each in polls:
+        each.cancel()
+    await asyncio.wait_for(eventually(has_room), 30)
 
 
 async def test_busy_identities_leave_room_for_one_with_few_streams(tenant, stack):
