@@ -19,6 +19,7 @@ from .callers import Caller, Preview, bearer_token
 from .rate import RateLimited, stops_work
 from .responses import NOT_APPLIED, problem, reply_problem
 from .service import Service
+from .streams import ending_turn
 from .turns import Turns, too_many_at_once
 
 _SIGNED = ("/v1/commands", "/v1/attachments", "/v1/invitations", "/v1/tokens")
@@ -63,6 +64,7 @@ class Admission:
                 until_answered.close()
                 whole.close()
                 return await (await self._refusal(request, caller, error))(scope, receive, send)
+            ending_turn.set(end_turn)
             if scope["path"] != "/readyz":
                 until_answered.enter_context(self._service.rate.counting(caller))
 

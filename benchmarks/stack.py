@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 import httpx2
 import psutil
@@ -55,10 +56,16 @@ def throwaway_home() -> Iterator[tuple[Home, dict[str, str]]]:
 
 
 @contextmanager
-def throwaway_stack(**settings: str) -> Iterator[Stack]:
+def throwaway_stack(
+    files: int | None = None, log: IO[bytes] | None = None, /, **settings: str
+) -> Iterator[Stack]:
+    """`files` is a hard limit on the service's open files."""
     with throwaway_home() as (home, environment):
         command = [*HANDOFF, "up", "--port=0", "--json"]
-        with subprocess.Popen(command, env=environment | settings, stdout=subprocess.PIPE) as up:
+        if files:
+            command = ["sh", "-c", f'ulimit -n {files} && exec "$@"', "sh", *command]
+        environment |= settings
+        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=log) as up:
             try:
                 local = LocalService.model_validate_json(next(iter(up.stdout or ()), b""))
                 service = psutil.Process(up.pid)

@@ -77,7 +77,9 @@ async def show_use(request: Request, req: RequestDep, name: str = "", drawn: str
 
 
 @router.get("/changes")
-async def wait_for_an_invitation(req: RequestDep, after: Cursor, invited: str) -> Response:
+async def wait_for_an_invitation(
+    request: Request, req: RequestDep, after: Cursor, invited: str
+) -> Response:
     """Wait as `/changes` does, and for invitations, which are no events until they are used."""
 
     def load(db: Connection, reader: Reader) -> tuple[int, str]:
@@ -91,7 +93,8 @@ async def wait_for_an_invitation(req: RequestDep, after: Cursor, invited: str) -
     ):
         while True:
             found = await req.read(load)
-            if found != (after, invited) or service.closing or time.monotonic() >= deadline:
+            is_over = service.closing or time.monotonic() >= deadline
+            if found != (after, invited) or is_over or await request.is_disconnected():
                 return JSONResponse({"cursor": found[0]})
             await watch.change()
 
