@@ -12,7 +12,7 @@ def hold_the_gil(seconds):
 
 
 def sleeper(monkeypatch):
-    """Return a function that moves the wall clock of `clock` on, while the monotonic one stands still."""
+    """Return a function that moves `clock`'s wall clock on, and not its monotonic one."""
     slept = []
     clocks = SimpleNamespace(monotonic=time.monotonic, time=lambda: time.time() + sum(slept))
     monkeypatch.setattr(clock, "time", clocks)

@@ -181,7 +181,8 @@ async def test_a_guard_that_cannot_reach_the_service_refuses_until_it_can(live):
 
     async def verdict():
         try:
-            return read("orders/1") and "allowed"
+            # In a thread, since the call waits for a service that runs on this loop.
+            return await asyncio.to_thread(read, "orders/1") and "allowed"
         except Refused as error:
             return error.code
 
