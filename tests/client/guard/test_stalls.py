@@ -18,6 +18,7 @@ from ...live import eventually
 from ...tenant import paying
 from .guarding import ANA, Bank, read, refusing, working
 from .stalling import hold_the_gil, sleeper
+from .test_outages import Network
 
 
 @pytest.fixture
@@ -58,6 +59,35 @@ async def test_each_kind_of_call_asks_again_after_the_machine_slept(live, sleep_
             await call()
             assert not state_of(task).watch.is_stale
     assert sorted(bank.paid) == [1, 2]
+
+
+async def test_a_stream_that_died_silently_during_sleep_is_replaced(live, sleep_machine):
+    network, grant = Network(live.service.url), await live.tenant.grant("admin", "eve", paying(5))
+    await network.up()
+    client = live.client("eve", url=f"http://127.0.0.1:{network.port}")
+    streaming, pipe = [], network.pipe
+
+    async def noting_streams(reader, writer):
+        read = reader.read
+
+        async def read_or_lose(size):
+            while (data := await read(size)) and writer in dead:
+                pass
+            if b"text/event-stream" in data and data.startswith(b"HTTP"):
+                streaming.append(writer)
+            return data
+
+        reader.read = read_or_lose
+        await pipe(reader, writer)
+
+    dead, network.pipe = [], noting_streams
+    async with client.guard(grant.id, confirm_within=600) as guard:
+        dead += streaming
+        sleep_machine()
+        await guard.require_budget()
+        assert len(streaming) > len(dead) > 0
+    await client.close()
+    network.down()
 
 
 async def test_a_hook_for_several_effects_asks_again(live, sleep_machine, tmp_path):
