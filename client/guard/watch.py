@@ -13,7 +13,7 @@ from ...core.protocol.watching import WatchedLink
 from ...core.state.lifecycle import State
 from ...core.terms.chains import Delegation, require_claim, require_live
 from ...core.views.replies import ChainStatus
-from .._transport.clock import elapsed
+from .._transport.clock import awake_timeout, elapsed
 from .._transport.connection import Connection
 from .._transport.records import RecordCache
 from .._transport.signer import now
@@ -74,7 +74,7 @@ class ChainWatch:
     async def has_replaced(self, policy: Policy) -> bool:
         """Wait up to the window for a newer policy than this one. Return whether it has come."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(self.window), self._reloaded:
+            async with awake_timeout(self.window), self._reloaded:
                 await self._reloaded.wait_for(lambda: self.policy.digest != policy.digest)
         return self.policy.digest != policy.digest
 
