@@ -81,7 +81,8 @@ class _Download(StreamingResponse):
         self._downloads[self._who] += 1
         try:
             if self._downloads[self._who] > limits.EXPORTS_EACH:
-                raise RateLimited(f"{limits.EXPORTS_EACH} exports at once", _RETRY_AFTER)
+                detail = f"more large exports at once than the limit of {limits.EXPORTS_EACH}"
+                raise RateLimited(detail, _RETRY_AFTER)
             await super().__call__(scope, receive, send)
         finally:
             self._downloads -= Counter([self._who])

@@ -34,7 +34,8 @@ def verify_bundle(
     """Get the trust file separately from the bundle, or confirm its fingerprint with an admin."""
     roots, scratch = Home().trust(trust), DiskScratch()
     bundle = load_bundle(file, scratch)
-    checked = check_export(bundle, roots, read_acknowledgements(*acknowledgements or ()), scratch)
+    acknowledged = read_acknowledgements(*acknowledgements or (), scratch=scratch)
+    checked = check_export(bundle, roots, acknowledged, scratch)
     if not as_json:
         sys.stdout.writelines(f"{line}\n" for line in report_lines(checked))
         print(f"  - the trust file, {roots.fingerprint}")

@@ -7,16 +7,27 @@ import tempfile
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 from ...core.base.errors import InvalidInput, NotVerified
 from ...core.base.json_reader import JsonReader
+from ...core.base.model import LinkId, Reply
 from ...core.base.scratch import Scratch
-from ...core.evidence.bundle import BUNDLE_FORMAT, Bundle, read_bundle
+from ...core.evidence.bundle import Bundle, read_bundle
 from ...core.views.selection import Selection
 from .._local.files import AnyPath, display_path, file_error, read_chunks, writing
 from .._transport.connection import Connection
 from ..errors import Unreachable
+
+
+class _Outline(Reply):
+    """A bundle's short values, and whether it has the long ones."""
+
+    format: Literal["handoff-workbench.bundle.v1"]
+    subjects: tuple[LinkId, ...]
+    trees: tuple[LinkId, ...] = ()
+    log: bool = False
+    seal: Literal[True]
 
 
 async def export_bundle(
@@ -59,25 +70,22 @@ async def _download(connection: Connection, selection: Selection, file: IO[bytes
     file.seek(0)
     try:  # a proxy can end a reply properly although the service broke off
         found = await asyncio.to_thread(_outline, JsonReader(read_chunks(file)))
-        if found.get("format") != BUNDLE_FORMAT or "seal" not in found:
-            raise InvalidInput("it has no format or no seal")
     except InvalidInput as error:
         raise Unreachable(
             f"What came from {connection.url} is not a whole bundle: {error}. Try again."
         ) from None
-    is_tree = set(found.get("trees", ())) == set(found.get("subjects", ()))
-    if not found.get("log") or (selection.tree and not is_tree):
+    if not found.log or (selection.tree and set(found.trees) != set(found.subjects)):
         raise NotVerified("the service sent less than was asked for: no proofs, or no whole tree")
 
 
-def _outline(json: JsonReader) -> dict[str, Any]:
-    """Read a bundle to its end. Return its short values, and for the rest whether they are set."""
+def _outline(json: JsonReader) -> _Outline:
+    """Read a bundle to its end, and keep only its outline."""
     found = {
         key: json.value() if key in ("format", "subjects", "trees") else _skip(json, depth=2)
         for key in json.keys()  # noqa: SIM118 - not a dict
     }
     json.end()
-    return found
+    return _Outline.of(found)
 
 
 def _skip(json: JsonReader, depth: int) -> bool:

@@ -43,6 +43,7 @@ class Record:
         """The events, as a bitmap in blocks."""
         self._needed = {SERVICE}
         self._attachments = reading.scratch.mapping()
+        self.count = 0
         self.verified: set[str] = set()
         self.ended: set[str] = set()
         """The links that ended in another way than `verified`."""
@@ -107,6 +108,7 @@ class Record:
 
     def _add(self, rows: Sequence[Row[Any]], is_own: bool) -> list[Recorded]:
         found = list(map(parse_row, rows))
+        self.count += len(found)
         for position, cursor, event, _ in found:
             self._cursors[cursor // _BLOCK] |= 1 << cursor % _BLOCK
             self._needed |= dependencies_of(event)

@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Iterable, Iterator, MutableMapping
 from itertools import chain
+from math import inf
 
 from sqlalchemy import case, select
 
 from ...core.authority.refusals import Code, refuse
-from ...core.base import versions
+from ...core.base import limits, versions
 from ...core.base.errors import TooLarge
 from ...core.base.ids import is_action, is_handoff
 from ...core.crypto.envelope import Envelope, PayloadType, sign
@@ -37,7 +38,7 @@ def write_statement(reading: Reading, reader: Reader, name: str, keyring: Keyrin
         size = latest_checkpoint(reading.db, reading.tenant).size
         statements = Statements(reading, size, signing_key(reading, size, keyring))
         try:
-            yield from statements.sign([name])
+            yield from statements.sign([name], limits.EXPORT_EVENTS)  # its caller is waiting
         except TooLarge:
             raise TooLarge(
                 f"the tree of {name} is large and still changing; ask again in a moment"
@@ -66,10 +67,11 @@ class Statements:
             if envelope := self._signed[name]:
                 yield name, envelope
 
-    def sign(self, names: Collection[str]) -> Work[None]:
+    def sign(self, names: Collection[str], most_replayed: float = inf) -> Work[None]:
         """Sign from the tables, which are right for a tree that has not changed by the end.
 
-        A tree that has changed is replayed instead. That raises `TooLarge` if no bundle holds it.
+        A tree that has changed is replayed instead. That raises `TooLarge` if no bundle holds it,
+        or if it has more than `most_replayed` events.
         """
         for name in names:
             work = yield from _summed(self._work_in_tables(name))
@@ -78,7 +80,7 @@ class Statements:
         changed = (yield from self._changed(set(names))) if names else ()
         if changed:
             self._signed.update(dict.fromkeys(changed))
-            replay = yield from self._replayed(changed)
+            replay = yield from self._replayed(changed, most_replayed)
             for name in changed:
                 self._sign(name, (yield from _summed(replay.work_under(name))), replay)
                 yield b""
@@ -114,12 +116,15 @@ class Statements:
             yield b""
         return changed
 
-    def _replayed(self, tops: Iterable[str]) -> Work[Replay]:
+    def _replayed(self, tops: Iterable[str], most: float) -> Work[Replay]:
         reading = self._reading
         links = yield from with_trees(reading, tops, self._size)
         record, trust = Record(reading, self._size), lookups.trust(reading.db, reading.tenant)
         assert trust, "its reader is enrolled"
-        yield from record.gather(links)
+        for nothing in record.gather(links):
+            if record.count > most:
+                raise TooLarge(f"it has more than {most:,} events")
+            yield nothing
         replay = Replay(trust, links, reading.scratch)
         for entry in record.entries():
             if entry.events[0].rules < versions.TRUE_IS_RECORDED_AS_TRUE:

@@ -5,10 +5,14 @@ import json
 
 import pytest
 
+from handoff_workbench.api import exporting
+from handoff_workbench.api.routes import evidence
 from handoff_workbench.client import Unfinished
 from handoff_workbench.client._local.key_files import write_key
 from handoff_workbench.core.evidence.bundle import read_bundle
 from handoff_workbench.core.evidence.bundle_check import check_export
+from handoff_workbench.ledger.export import steps
+from handoff_workbench.ledger.export.bundle import write_bundle
 
 from ..live import eventually
 from ..tenant import READ_ONLY, TRIAGES
@@ -272,3 +276,22 @@ async def test_a_create_without_a_grant_is_counted_and_creates_nothing(live):
     admin = live.client("admin")
     assert [it.reason async for it in admin.refusals(agent="eve")] == ["eve holds no live grant"]
     assert [it async for it in admin.handoffs()] == []
+
+
+async def test_a_streamed_bundle_passes_and_one_that_breaks_off_says_what_to_do(live, monkeypatch):
+    def unsealed(*arguments, **named):
+        return (it for it in write_bundle(*arguments, **named) if b'"seal"' not in it)
+
+    code = """
+    const handoff = await connect("triage").get(given.id), trust = hw.readTrust(given.trust);
+    const check = async () => (await hw.checkBundle(await handoff.export(), trust)).verifier;
+    say(await check().catch((error) => error.message));
+    """
+    given = {"id": (await live.tenant.reach("verified")).id, "trust": live.tenant.trust.text()}
+    monkeypatch.setattr(steps, "STEP_BYTES", 4096)
+    monkeypatch.setattr(exporting, "CHUNK_BYTES", 4096)
+    async with running(code, given, **live.settings) as read_line:
+        assert await read_line() == "triage"
+    monkeypatch.setattr(evidence, "write_bundle", unsealed)
+    async with running(code, given, **live.settings) as read_line:
+        assert "did not arrive whole" in await read_line()

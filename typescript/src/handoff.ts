@@ -63,8 +63,16 @@ export class Handoff {
   }
 
   /** Returns the handoff's bundle, for `checkBundle` or `handoff verify-bundle`. */
-  export(): Promise<Bundle> {
-    return this.#remote.connection.get("/v1/export", { link: this.id });
+  async export(): Promise<Bundle> {
+    try {
+      return await this.#remote.connection.get("/v1/export", { link: this.id });
+    } catch (error) {
+      if (!(error instanceof Unreachable)) throw error;
+      throw new Unreachable(
+        `The bundle of ${this.id} did not arrive whole. This client holds it in memory, so use` +
+          ` \`handoff export\` for one with thousands of actions. ${error.message}`,
+      );
+    }
   }
 
   /** Waits until it is in one of `states`. Throws `Unfinished` if it ends otherwise. */

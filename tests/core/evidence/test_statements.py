@@ -241,6 +241,12 @@ async def test_a_tree_that_no_bundle_holds_has_one_unless_it_has_just_changed(te
         await tenant.send(tenant.sign_meter(child, cost="1 USD"))
         with pytest.raises(InvalidInput, match="still changing; ask again"):
             await tenant.ledger.read(*behind)
+    with monkeypatch.context() as patch:  # a page does not wait for a long replay; an export does
+        patch.setattr(limits, "EXPORT_EVENTS", 1)
+        with pytest.raises(InvalidInput, match="still changing; ask again"):
+            await tenant.ledger.read(*behind)
+        bundle = await tenant.ledger.read(exported, behind[1], Selection(link=top.id), KEYRING)
+        assert payload_of(bundle.statements[top.id]) == expected[top.id]
     assert payload_of(await tenant.ledger.read(*behind)) == expected[top.id]
 
 
