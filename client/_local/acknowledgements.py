@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from ...core.base import limits
 from ...core.base.encoding import parse_json
 from ...core.base.errors import HandoffError, InvalidInput, NotVerified
+from ...core.base.scratch import IN_MEMORY, Log, Scratch
 from ...core.crypto.envelope import Envelope
 from ...core.evidence.acknowledgement import (
     Acknowledgement,
@@ -68,8 +69,12 @@ class Acknowledgements:
             file.write(f"{envelope.text()}\n".encode())
 
 
-def read_acknowledgements(*paths: AnyPath) -> list[Envelope]:
-    return [each for path in paths for each in _lines_of(path)]
+def read_acknowledgements(*paths: AnyPath, scratch: Scratch = IN_MEMORY) -> Log[Envelope]:
+    found = scratch.log()
+    for path in paths:
+        for each in _lines_of(path):
+            found.append(each)
+    return found
 
 
 def _lines_of(path: AnyPath) -> Iterator[Envelope]:
