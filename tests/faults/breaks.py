@@ -16,6 +16,8 @@ from handoff_workbench.core.rules import decide
 from handoff_workbench.ledger.db import dialects
 from handoff_workbench.ledger.lookups import SqlRecords
 
+_TIGHT = 100_00  # cents
+
 
 def idempotency():
     """Answer a reservation whose key has been used as if it were the first.
@@ -41,8 +43,8 @@ def budget_lock():
 
     def unlocked(self, link_id):
         found = balances(replace(self, locking=False), link_id)
-        if self.locking and is_grant(link_id):
-            time.sleep(1)  # so that the race is lost every time, and not once in a while
+        if self.locking and is_grant(link_id) and found["money"].total < _TIGHT:
+            time.sleep(2)  # so that the race is lost every time, and not once in a while
         return found
 
     SqlRecords.balances = unlocked
