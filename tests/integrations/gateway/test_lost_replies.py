@@ -7,7 +7,7 @@ import threading
 import httpx2
 import pytest
 
-from handoff_workbench.client import Refused
+from handoff_workbench.client import Refused, Unreachable
 from handoff_workbench.integrations.gateway import connect, http_app
 
 from ...client.guard.guarding import Bank, working
@@ -77,3 +77,13 @@ async def test_a_refusal_that_comes_after_its_call_was_cancelled_logs_no_traceba
     gc.collect()
     assert bank.paid == [30]
     assert "never retrieved" not in caplog.text
+
+
+async def test_an_outage_while_connected_leaves_the_handoff_to_be_resumed(live, shop, task):
+    await live.tenant.by_admin("amend", identity="eve", add_roles=["tool-server"])
+    handoff = await live.client("reviewer").get(task.id)
+    async with served(http_app(gateway_to(shop), live.client("eve"))) as url:
+        with pytest.raises(Unreachable):
+            async with handoff.resume() as running, connect(url, running, to="eve"):
+                raise Unreachable("No answer")
+    assert (await live.tenant.get(task.id)).state == "started"
