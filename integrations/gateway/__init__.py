@@ -3,7 +3,7 @@
 - `file/`: the configuration. `drafting` generates a first version, with `reviewed/` bindings.
 - `server`, `handlers`: the MCP server that agents call. `connecting` is the agent's side.
 - `caller` checks and forwards one agent's tool calls, and `content` its requests for resources
-  and prompts, under `permissions`.
+  and prompts, under `permissions`. `recorded` rebuilds a result for a retry.
 - `agent`, `exchanges`: the way back to an agent's client, between requests and during one.
   `backlog` bounds what waits for it.
 - `upstream/`: the connection to a proxied server. `credentials` finds its secrets, and `paths`

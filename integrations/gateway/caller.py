@@ -1,7 +1,6 @@
 """One agent's connection to the gateway: check its tool calls, and forward those allowed."""
 
 import asyncio
-import json
 import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -29,6 +28,7 @@ from .content import Content
 from .exchanges import PausedRequests
 from .file import Gateway
 from .permissions import PROMPTS, RESOURCES, Permissions
+from .recorded import restore_result
 from .upstream import NotRun, UpstreamConnection, UpstreamFailed
 
 _log = logging.getLogger(__name__)
@@ -50,6 +50,7 @@ class _Call:
     binding: Binding
     arguments: dict[str, Any] = field(compare=False)
     with_defaults: dict[str, Any]
+    output_schema: dict[str, Any] | None = field(default=None, compare=False)
     sent: bool = field(default=False, compare=False)
     reported: bool = False
     """Whether it is invalid, was reported as such, and runs only because the guard observes."""
@@ -157,7 +158,7 @@ class Caller:
         # 2. Validate the arguments. Before a write, listing also shows that the upstream is up.
         await conn.tools(fresh=not binding.read_only)
         try:
-            schema = conn.bound_tool(tool).input_schema
+            schema = (listed := conn.bound_tool(tool)).input_schema
             arguments = proxying.checked_arguments(guard, binding, raw, schema)
         except InvalidInput as error:
             refusal = unbound(binding.capability, error)
@@ -168,7 +169,8 @@ class Caller:
             return _Call(conn, tool, binding, dict(raw), dict(raw), reported=True)
 
         # 3. The guard decides on exactly the arguments that are forwarded.
-        return _Call(conn, tool, binding, arguments, with_defaults(arguments, schema))
+        complete = with_defaults(arguments, schema)
+        return _Call(conn, tool, binding, arguments, complete, listed.output_schema)
 
     async def _deliver(self, call: _Call, request: str) -> CallToolResult:
         """Forward a call. A write that has been sent finishes even if the client cancels.
@@ -239,7 +241,7 @@ class Caller:
             text = f"Cut off, since {visible(error.refusal.detail)}. It may have taken effect."
             return failure(error).model_copy(update={"content": [TextContent(text=text)]})
         if response is None:
-            return _with_note(_restore_result(recorded), _REPLAYED)
+            return _with_note(restore_result(recorded, call.output_schema), _REPLAYED)
         if failed(response) and not (binding.read_only or proxying.observes(self.guard)):
             note = _UNKNOWN if binding.at_most_once else "It may have taken effect."
             return _with_note(response, note)
@@ -275,14 +277,6 @@ def _as_listed(tool: Tool, prefix: str, binding: Binding) -> Tool:
     if not _NOT_A_PLAIN_OBJECT.isdisjoint(tool.input_schema):
         changes["input_schema"] = flattened(tool.input_schema)
     return tool.model_copy(update=changes)
-
-
-def _restore_result(recorded: Any) -> CallToolResult:
-    """Rebuild a stored result. A person who settles an action may give any value, or none."""
-    try:
-        return CallToolResult.model_validate(recorded)
-    except ValueError:
-        return CallToolResult(content=[TextContent(text=json.dumps(recorded))], is_error=False)
 
 
 def _with_note(result: CallToolResult | None, note: str) -> CallToolResult:

@@ -45,6 +45,7 @@ async def connect(url: str, guard: Guard, *, to: str) -> AsyncIterator[McpClient
 
     `to` is the gateway's identity. The token is given up when the block ends.
     """
+    raised = None
     async with http_client(_root(url)) as http:
         http.headers["Authorization"] = f"Bearer {await token_for(url, guard, to=to)}"
         http.timeout = httpx2.Timeout(None, connect=5)  # the gateway times each call
@@ -53,10 +54,16 @@ async def connect(url: str, guard: Guard, *, to: str) -> AsyncIterator[McpClient
         )
         try:
             async with McpClient(transport) as mcp:
-                yield mcp
+                try:
+                    yield mcp
+                except Exception as error:
+                    raised = error
         finally:
             with suppress(httpx2.TransportError):
                 await http.delete(CONNECTIONS, timeout=15)
+    # Raised out here, since the MCP client would wrap it in groups, which `except` and `take` miss.
+    if raised:
+        raise raised
 
 
 def _root(url: str) -> str:

@@ -46,7 +46,7 @@ def gateway_tool(mcp):
         result = await mcp.call_tool("pay", {"order": order, "link": link, "amount": amount})
         text, outcome = result.content[0].text, (result.meta or {}).get(META)
         if not result.is_error:
-            return text.strip('"')  # a result that a person has settled comes as JSON
+            return result.structured_content["result"]
         if outcome is None:
             raise NothingHappened if CLOSED in text else BankError(text)
         if outcome["status"] == "refused":
