@@ -29,11 +29,12 @@ STORIES = {
     "shared_grant": (2, 2),
     "repeated_calls": (1, 1),
     "terminated_workflow": (1, 1),
-    "tree": (3, 4),
+    "tree": (3, 3),
     "revocation": (2, 2),
     "conversation": (2, 2),
     "batch_approval": (3, 2),
     "hostile_commands": (1, 2),
+    "single_payment": (1, 32),
 }
 _FUNDS = 10**7  # USD; the tight budgets are further down
 _SHOWN = 20  # offenders of each kind

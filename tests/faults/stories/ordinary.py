@@ -28,6 +28,10 @@ class OrdinaryStories:
         self.app, self.grant, self.temporal, self.rng = app, grant, temporal, rng
         self.triage, self.ana, self.omar = (app.clients[it] for it in ("triage", "ana", "omar"))
 
+    async def single_payment(self):
+        """The cheapest story, which makes up half of the handoffs."""
+        await self.app.carry_out(await self._top(10), lambda task: self.app.pay(task, 10))
+
     async def tree(self):
         """A handoff and its two children pay at once, and each asks for more than it has."""
         app = self.app

@@ -3,12 +3,14 @@
 import asyncio
 import gc
 import threading
+from contextlib import asynccontextmanager
 
+import anyio
 import httpx2
 import pytest
 
 from handoff_workbench.client import Refused, Unreachable
-from handoff_workbench.integrations.gateway import connect, http_app
+from handoff_workbench.integrations.gateway import connect, connecting, http_app
 
 from ...client.guard.guarding import Bank, working
 from ..gateways import ORDER
@@ -87,3 +89,29 @@ async def test_an_outage_while_connected_leaves_the_handoff_to_be_resumed(live, 
             async with handoff.resume() as running, connect(url, running, to="eve"):
                 raise Unreachable("No answer")
     assert (await live.tenant.get(task.id)).state == "started"
+
+
+async def test_a_reply_that_comes_while_closing_does_not_hide_a_revocation(
+    live, shop, task, monkeypatch
+):
+    transport = connecting.streamable_http_client
+
+    @asynccontextmanager
+    async def with_a_late_reply(*arguments, **options):
+        try:
+            async with transport(*arguments, **options) as streams:
+                yield streams
+        finally:  # as the SDK does when it cannot hand the reply to the closed session
+            raise ExceptionGroup("in a TaskGroup", [anyio.BrokenResourceError()])
+
+    async def work(url):
+        handoff = await live.client("reviewer").get(task.id)
+        async with handoff.resume() as running, connect(url, running, to="eve"):
+            await live.client("ana").revoke(task.id, "Stop")
+            await asyncio.Event().wait()
+
+    monkeypatch.setattr(connecting, "streamable_http_client", with_a_late_reply)
+    await live.tenant.by_admin("amend", identity="eve", add_roles=["tool-server"])
+    async with served(http_app(gateway_to(shop), live.client("eve"))) as url:
+        with pytest.raises(Refused, match="revoked"):
+            await work(url)
