@@ -1,9 +1,11 @@
 """Connect an agent to a gateway over HTTP."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 import httpx2
+from anyio import BrokenResourceError, ClosedResourceError
 from mcp import Client as McpClient
 from mcp.client.streamable_http import streamable_http_client
 
@@ -45,7 +47,8 @@ async def connect(url: str, guard: Guard, *, to: str) -> AsyncIterator[McpClient
 
     `to` is the gateway's identity. The token is given up when the block ends.
     """
-    raised = None
+    raised: BaseException | None = None
+    is_open = False
     async with http_client(_root(url)) as http:
         http.headers["Authorization"] = f"Bearer {await token_for(url, guard, to=to)}"
         http.timeout = httpx2.Timeout(None, connect=5)  # the gateway times each call
@@ -54,10 +57,17 @@ async def connect(url: str, guard: Guard, *, to: str) -> AsyncIterator[McpClient
         )
         try:
             async with McpClient(transport) as mcp:
+                is_open = True
                 try:
                     yield mcp
                 except Exception as error:
                     raised = error
+                except asyncio.CancelledError as error:
+                    raised = error
+                    raise
+        except* (BrokenResourceError, ClosedResourceError):
+            if not is_open:  # else a reply came while the MCP client was closing
+                raise
         finally:
             with suppress(httpx2.TransportError):
                 await http.delete(CONNECTIONS, timeout=15)
