@@ -44,6 +44,7 @@ async def chaos(folder, handoffs, faults, seed=1, timeout=180, kinds=KINDS, patc
         database = cluster.postgresql.url((await cluster.relay_to_primary()).port)
         load = Load(cluster, database, handoffs=handoffs, seed=seed, timeout=timeout)
         with suppress(TimeoutError):
+            # Spread the faults over the handoffs. The last, empty group waits for them all.
             for number, group in enumerate([*groups, ()], start=1):
                 left = began + _LOAD_SECONDS - time.monotonic()
                 await asyncio.wait_for(load.until(handoffs * number / (len(groups) + 1)), left)

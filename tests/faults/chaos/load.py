@@ -71,7 +71,7 @@ async def _run(folder, url, database, temporal, handoffs, seed, timeout):
                     await story
                 except Exception as error:
                     traceback.print_exc()
-                    errors.append(repr(error)[:300])
+                    errors.extend(repr(each)[:300] for each in _leaves(error))
                     await asyncio.sleep(1)
 
         tasks = [asyncio.create_task(one_after_another()) for _ in range(_AT_ONCE)]
@@ -90,6 +90,12 @@ async def _run(folder, url, database, temporal, handoffs, seed, timeout):
         report |= {"stuck": max(report["stuck"], unfinished), "errors": errors}
         report["invariants"] = await checked(tenant.check)
         (folder / _REPORT).write_text(json.dumps(report))
+
+
+def _leaves(error):
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for each in error.exceptions for leaf in _leaves(each)]
+    return [error]
 
 
 async def _has_open_handoffs(tenant):
