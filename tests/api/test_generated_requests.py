@@ -42,8 +42,8 @@ async def test_no_request_gets_a_500_or_an_undocumented_reply(live, tmp_path):
         line = (
             f"schemathesis run {url}/openapi.json --checks={CHECKS} -H 'Authorization: {token}'"
             " --phases=examples,coverage,fuzzing --seed=1 --max-examples=25 --no-shrink"
-            " --generation-database=none --exclude-path-regex='^/v1/(links/.*/)?events$'"
+            " --generation-database=none --exclude-path-regex='^/v1/(watch|(links/.*/)?events)$'"
         )
         said = (await asyncio.to_thread(run, line, cwd=tmp_path, timeout=500)).stdout
     paths = (await live.http.get("/openapi.json")).json()["paths"]
-    assert f"Tested: {sum(map(len, paths.values())) - 2}" in said, said  # all but the two streams
+    assert f"Tested: {sum(map(len, paths.values())) - 3}" in said, said  # all but the streams
