@@ -24,6 +24,7 @@ from .turns import Turns, too_many_at_once
 
 _SIGNED = ("/v1/commands", "/v1/attachments", "/v1/invitations", "/v1/tokens")
 _UPLOAD_TIMEOUT = 30  # seconds, for a small body
+_DELAY = 1  # seconds, before refusing a caller that ignores Retry-After
 _LEAST_FOR_ONE_CALLER = 64
 _STOPS_OVER_THE_LIMIT = 4  # for each caller, so that nobody can take another's
 _LOWEST_PRIORITY = "u=7"  # RFC 9218. A client sends it while it has a backlog of its own.
@@ -130,7 +131,7 @@ class Admission:
         if self._refused[1][caller.name] > limits.BURST and self._delayed < self._limit:
             self._delayed += 1
             try:
-                await asyncio.sleep(1)
+                await asyncio.sleep(_DELAY)
             finally:
                 self._delayed -= 1
         wait = error.retry_after if isinstance(error, RateLimited) else 1

@@ -4,10 +4,13 @@ import asyncio
 import threading
 from collections import Counter
 from contextlib import asynccontextmanager, closing
+from types import SimpleNamespace
 
 import pytest
+from fastapi import Request as HttpRequest
 
-from handoff_workbench.api import turns
+from handoff_workbench.api import admission, turns
+from handoff_workbench.api.callers import Caller
 from handoff_workbench.api.rate import RateLimited
 from handoff_workbench.core.base.limits import BURST
 from handoff_workbench.core.crypto.keys import PublicKey
@@ -186,6 +189,24 @@ async def test_over_its_limit_a_flood_costs_no_query_or_signature_check_on_any_r
         omar = await live.bearer("omar")
         assert (await live.http.get(f"{url}/v1/policy", headers=omar)).status_code == 200
         await (await live.client("admin", url=url).get(handoff.id)).revoke("Stop")
+
+
+async def test_a_caller_that_ignores_retry_after_is_answered_late(monkeypatch):
+    monkeypatch.setattr(admission, "_DELAY", 3600)
+    monkeypatch.setattr(admission, "time", SimpleNamespace(monotonic=lambda: 1))
+    door, request = (
+        admission.Admission(None, None, limit=5),
+        HttpRequest({"type": "http", "headers": []}),
+    )
+    refusals = [
+        asyncio.create_task(door._refusal(request, Caller(address), turns.too_many_at_once()))
+        for address in ["other", *["busy"] * (BURST + 6)]
+    ]
+    await settled()
+    # No more than `limit` are held, so that they cannot use up the memory.
+    assert [each.done() for each in refusals] == [True] * (1 + BURST) + [False] * 5 + [True]
+    for each in refusals:
+        each.cancel()
 
 
 async def test_junk_with_a_token_counts_against_its_key_and_not_the_address(live):
