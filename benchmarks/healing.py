@@ -7,7 +7,7 @@ import asyncio
 import json
 import subprocess
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from time import perf_counter
@@ -78,13 +78,13 @@ async def _round(
         accepted = tasks.create_task(_first_accepted(commands))
         tasks.create_task(_probe(local.url, answers, accepted))
         await asyncio.sleep(OUTAGE_SECONDS)
+        listening = tasks.create_task(_listening(local.temporal_address))
+        resumed = tasks.create_task(_all_resumed(local, listening))
         await start_empty()
-        back = perf_counter()
-        resumed = await _all_resumed(local)
-    last_failed, succeeded = accepted.result()
+    back, (last_failed, succeeded) = listening.result(), accepted.result()
     return (
         succeeded - back,
-        resumed - back,
+        resumed.result() - back,
         len(answers),
         sum(is_ready and at < last_failed for at, is_ready in answers),
         sum(not is_ready and at > succeeded for at, is_ready in answers),
@@ -112,7 +112,19 @@ async def _probe(url: str, answers: list[tuple[float, bool]], accepted: asyncio.
             await asyncio.sleep(PAUSE)
 
 
-async def _all_resumed(local: LocalService) -> float:
+async def _listening(address: str) -> float:
+    """Return when Temporal's port opens, which is well before it says that it has started."""
+    host, _, port = address.rpartition(":")
+    while True:
+        with suppress(OSError):
+            _, connection = await asyncio.open_connection(host, port)
+            connection.close()
+            return perf_counter()
+        await asyncio.sleep(PAUSE / 10)
+
+
+async def _all_resumed(local: LocalService, listening: Awaitable[float]) -> float:
+    await listening
     temporal = await Temporal.connect(local.temporal_address)
     resumed = f"{running_on(local.task_queue)} AND HandoffState = 'created'"
     while True:
