@@ -25,6 +25,7 @@ class SentRequest(Frozen):
 
     request: Request
     at: datetime
+    """When Temporal had accepted it. A run that began later may lack it."""
 
     @property
     def batch(self) -> Batch:

@@ -22,7 +22,6 @@ from ..workflows.signals import REVIEW, running_on
 
 _log = logging.getLogger(__name__)
 _SETTLING = timedelta(seconds=5)  # Temporal's lists lag a little
-_CLOCK_ERROR = timedelta(seconds=2)
 _RPC_TIMEOUT = timedelta(seconds=10)
 _COUNT_ONLY_PASSES = 19  # in a row, since two differences can cancel out
 _AFTER_AN_ERROR = 5  # seconds
@@ -77,7 +76,10 @@ class Reconciler:
     async def resend_commands(self, after_outage: bool = False) -> None:
         """Run this before resuming workflows, or a command could lose to a later timeout."""
         requests = await self.ledger.read(pending.keys, "command")
-        await _run_all(self._resend_request(*each, after_outage) for each in requests)
+        try:
+            await _run_all(self._resend_request(*each, after_outage) for each in requests)
+        except RPCError as error:  # one command must not keep every handoff from its workflow
+            _log.warning("Cannot resend a command yet: %s", error)
 
     async def _counts_agree(self) -> bool:
         """Compare only the counts by state, which is cheap however many handoffs are open."""
@@ -107,7 +109,7 @@ class Reconciler:
             return await self.ledger.write(pending.drop_pending, tenant, "command", name)
         batch = sent.batch
         run = None if after_outage else await self._latest_run(batch.first.routing_key)
-        if run and not run.close_time and run.start_time < sent.at + _CLOCK_ERROR:
+        if run and not run.close_time and run.start_time < sent.at:
             return None  # that run has the request, and only waits for a worker
         handoff = await self.ledger.read(lookups.handoff, batch.first.routing_key)
         created = (each.packet for each in batch.commands if isinstance(each, Create))

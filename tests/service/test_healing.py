@@ -13,6 +13,8 @@ from handoff_workbench.ledger import pending
 from handoff_workbench.ledger.outbox import due_jobs
 from handoff_workbench.service import components, readiness, temporal_health
 from handoff_workbench.service.temporal_server import DATABASE, temporal_server
+from handoff_workbench.worker import Reconciler
+from handoff_workbench.workflows import request_review
 
 from ..fake_servers import Receiver
 from ..live import eventually, serving
@@ -100,6 +102,34 @@ async def test_timers_commands_and_notices_survive_an_empty_temporal(temporal, t
         assert (await live.workflow(waiting).describe()).status.name == "RUNNING"
         assert (await live.do(tenant.sign("omar", "approve", waiting))).state == "offered"
     await receiver.down()
+
+
+async def test_a_pending_command_is_resent_only_if_its_workflow_is_gone(service, tmp_path):
+    async with (
+        serving(service.address, tmp_path / "ledger.db", own_queue=True) as own,
+        own.tenant(tmp_path / "home") as live,
+    ):
+        tenant, deps = live.tenant, own.deps
+        reconciler = Reconciler(deps.temporal, deps.settings.task_queue, deps.ledger, 0)
+        handoff = await live.do(tenant.sign_create())
+        await own.stop_worker()
+        async with own.another_api(outcome_wait=0) as url:
+            answer = await live.post(tenant.sign("omar", "approve", handoff), url=url)
+        assert answer.status_code == 202
+
+        async def signals_after_a_pass():
+            await reconciler.resend_commands()
+            events = (await live.workflow(handoff).fetch_history()).events
+            return sum(it.HasField("workflow_execution_signaled_event_attributes") for it in events)
+
+        assert await signals_after_a_pass() == 1
+        await live.workflow(handoff).terminate()
+        await request_review(deps.temporal, deps.settings.task_queue, handoff)
+        assert await signals_after_a_pass() == 2  # in a new run, after the review
+        await own.start_worker()
+        await live.reaches(handoff, "offered")
+        await reconciler.resend_commands()
+        assert await deps.ledger.read(pending.keys, "command") == []
 
 
 async def test_it_says_what_to_run_where_it_may_not_repair_and_then_carries_on(
