@@ -96,8 +96,8 @@ async def _by_signal(
         with before_deciding():
             await service.ledger.write(uploads.save, batch)
     with service.ledger.wakeups.watch((first.tenant, first.routing_key)) as watch:
-        sent = datetime.now(UTC)
         await send_signal(service.temporal, service.task_queue, batch, packet)
+        sent = datetime.now(UTC)
         await watch.change(at_most=service.outcome_wait)
         result = await wait_for_outcomes(service, read, watch, service.outcome_wait)
     if any(each.verdict is Verdict.PENDING for each in result.outcomes):

@@ -124,14 +124,18 @@ async def test_while_a_server_is_down_callers_get_503_and_nothing_is_half_done(
     running, part, ready, how
 ):
     (server,), create = running.processes[part], running.tenant.sign_create()
+    name = "ledger" if part == "postgresql" else part
+
+    async def is_reported():
+        is_counted = (await metrics(running, running.api))[f"reachable {name}"] == 0
+        return is_counted and await readiness(running) == ready
+
     server.send(how)
     try:
         answer = await post(running, create)
         assert (answer.status_code, answer.headers["Retry-After"]) == (503, "1")
-        assert await readiness(running) == ready
+        await eventually(is_reported)  # readiness is cached for a moment
         assert (await running.http.get(f"{running.worker.watch}/healthz")).is_success
-        name = "ledger" if part == "postgresql" else part
-        assert (await metrics(running, running.api))[f"reachable {name}"] == 0
     finally:
         await (server.kill(0) if how == signal.SIGKILL else server.stop(0))
 
