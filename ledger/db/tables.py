@@ -292,10 +292,10 @@ rate_uses = _per_tenant(
     Index("rate_uses_by_agent", "tenant", "agent", "until"),
 )
 
-# The outbox: subjects that the event at `position` may affect, until a worker handles them.
 # Copies of undecided commands and undelivered notices, in case Temporal loses them.
 pending = _per_tenant("pending", *_keys("kind", "id"), *_text("body"))
 
+# The outbox: subjects that the event at `position` may affect, until a worker handles them.
 outbox_entries = _per_tenant("nudges", *_keys("position", of=BigInteger), *_keys("subject"))
 
 # The final outcome of each signed command that caused no event, kept until the command expires.
