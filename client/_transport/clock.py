@@ -1,7 +1,7 @@
 """Two clocks for a process that can stall: by a held GIL, a suspension, or a machine's sleep.
 
-`time.monotonic` counts the first two and not the third, which is wrong for both of its uses. The
-age of what the service said must count all three, and a timeout none of them.
+The age of what the service said must count all three, and a timeout none of them. `time.monotonic`
+counts the first two, and on Linux and macOS not the third.
 """
 
 import asyncio
@@ -22,6 +22,7 @@ def elapsed() -> float:
     """Return a time in seconds that counts every stall. Use it for ages.
 
     Sleep shows as a forward jump of the wall clock. Any other jump only makes things seem older.
+    `CLOCK_BOOTTIME` would miss the sleep of a virtual machine's host.
     """
     global _sleep
     (offset, slept), now = _sleep, time.monotonic()
@@ -38,7 +39,7 @@ async def sleep_for(seconds: float) -> None:
 
 
 def awake() -> float:
-    """Return the seconds for which this event loop has run. A stall counts as one at most.
+    """Return the seconds for which this event loop has run. A stall adds a second at most.
 
     Use it for timeouts, so that none fires on waking while the answer is waiting in a socket.
     """
@@ -47,6 +48,11 @@ def awake() -> float:
         _tick()
     ticked_at, before = _ticks[loop]
     return before + min(time.monotonic() - ticked_at, 2 * _TICK)
+
+
+def stalled() -> float:
+    """Return a time in seconds that advances only while this event loop is stalled."""
+    return elapsed() - awake()
 
 
 def _tick() -> None:

@@ -48,9 +48,7 @@ class Execution:
         call, state, settlements = self.call, self.state, self.settlements
         settle = partial(settlements.settle, state.link.id, action_id)
         try:
-            await state.confirm(settlements.wait)  # the reservation may be from before a stall
-            if state.watch.halt or state.watch.is_stale:
-                state.watch.require_live()
+            await state.require_confirmed(settlements.wait)
             if self.tool.bind() != call:
                 detail = f"the arguments have changed since {action_id} was checked and approved"
                 raise refuse(Code.STALE_DIGEST, detail, "Call it again, and leave them alone.")

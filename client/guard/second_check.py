@@ -42,6 +42,7 @@ async def run_with_both(state: GuardState, wait: Wait, tool: Tool, call: Call) -
             ruling = state.evaluate(second, tool.folders)
             if needs_the_service({}, state.link, state.watch.policy, ruling):
                 await AtMostOnceCall(state, wait, check, second).run()
+                await state.require_confirmed(wait)
             else:
                 state._reporter.note(now(), second.action, second.bound)
         except HandoffError as error:

@@ -31,7 +31,7 @@ from ...core.terms.call_identity import Call, identity
 from ...core.terms.call_secrets import redacted_refusal
 from ...core.terms.chains import Delegation
 from ...core.views.replies import Page, Salts
-from .._transport.clock import awake_timeout
+from .._transport.clock import awake_timeout, stalled
 from .._transport.connection import Connection
 from .._transport.records import RecordCache
 from .._transport.signer import new_idempotency_key, now
@@ -48,6 +48,7 @@ from .watch import ChainWatch
 _log = logging.getLogger(__name__)
 _CLOSE_TIMEOUT = 10  # seconds
 _ASK_TIMEOUT, _ASK_PAUSE = 5, 0.01  # seconds
+_STALL = 0.5  # seconds; after a longer one, an outage may have ended unnoticed
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,8 @@ class GuardState:
         self._watching: Future[None] | None = None
         self._reporting: Future[None] | None = None
         self._asking: Future[bool] | None = None
+        self._unanswered_at: float | None = None
+        """What `stalled` returned when the service was last asked in vain, during this outage."""
 
     @property
     def link(self) -> Delegation:
@@ -180,24 +183,33 @@ class GuardState:
 
         The service may be well, and this process may have stalled.
         """
-        while self.watch.is_stale:  # again, if it stalled once more before this call went on
-            asking = self._asking
-            if self.observes and asking and asking.done() and not asking.result():
-                return  # observing must not slow each call of an outage
-            if asking is None or asking.done():
+        # A loop, since it may stall once more before this call goes on.
+        while self.watch.is_stale and self.background.is_running:
+            if (asking := self._asking) is None or asking.done():
                 asking = self._asking = self.background.start(self._ask_again())
             if not await wait(asking):
                 return
-        self._asking = None
+        self._unanswered_at = None
+
+    async def require_confirmed(self, wait: Wait) -> None:
+        """Check again a call that was allowed, and may since have met a stall or an outage."""
+        await self.confirm(wait)
+        if self.watch.halt or self.watch.is_stale:  # a pause does not stop what is reserved
+            self.watch.require_live()
 
     async def _ask_again(self) -> bool:
         """Return whether the service answered in time. Runs on the background loop."""
+        began, unanswered_at = stalled(), self._unanswered_at
+        if unanswered_at is not None and began - unanswered_at < _STALL:
+            return False  # the watch has kept trying since, so waiting would only slow each call
         with suppress(TimeoutError, asyncio.CancelledError):  # a closing client cancels it
             async with awake_timeout(min(self.watch.window, _ASK_TIMEOUT)):
-                await self.watch.drop_silent_stream()
+                self.watch.reset_stream_timeout()
                 while self.watch.is_stale:  # noqa: ASYNC110 - rare and brief
                     await asyncio.sleep(_ASK_PAUSE)
-        return not self.watch.is_stale
+                return True
+        self._unanswered_at = began
+        return False
 
     async def decide(self, call: Call, folders: Folders | None, wait: Wait = awaiting) -> bool:
         await self.confirm(wait)

@@ -34,7 +34,11 @@ async def verified_chain(
 
 
 class ChainWatch:
-    """The live status of a chain. `run` needs the background loop; the rest is thread-safe."""
+    """The live status of a chain.
+
+    `run`, `has_replaced` and `reset_stream_timeout` need the background loop; the rest is
+    thread-safe.
+    """
 
     def __init__(self, link: Delegation, policy: Policy | None, window: float) -> None:
         if policy is None:
@@ -55,7 +59,7 @@ class ChainWatch:
         """Whether the last confirmation is too old to allow a call."""
         return self.halt is None and elapsed() - self._confirmed > self.window
 
-    async def drop_silent_stream(self) -> None:
+    def reset_stream_timeout(self) -> None:
         """Set the stream's timeout by `elapsed`, since the loop's clock stops during sleep."""
         if self._silence and not self._silence.expired():
             left = self._silent_at - elapsed()
@@ -153,7 +157,7 @@ class ChainWatch:
                     self._confirmed, self.pause = read_at, status.pause
                     self.ready.set()
                     self._silent_at = read_at + max_silence
-                    await self.drop_silent_stream()
+                    self.reset_stream_timeout()
 
     def _is_current(self, status: ChainStatus) -> bool:
         return (status.policy, status.due) == (self.policy.digest, self.link.due)

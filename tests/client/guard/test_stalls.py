@@ -1,16 +1,19 @@
 """The process stalls for longer than a confirmation lasts, while the service is well or is not."""
 
 import asyncio
+import multiprocessing
 import socket
+from contextlib import nullcontext
 from datetime import timedelta
 
 import pytest
 
-from handoff_workbench.client import guarded
+from handoff_workbench.client import Refused, guarded
 from handoff_workbench.client._transport import clock
 from handoff_workbench.client.client import session_of
 from handoff_workbench.client.guard import background, state
 from handoff_workbench.client.guard.guard import state_of
+from handoff_workbench.client.guard.settlement import Settlements
 from handoff_workbench.integrations.claude.calls import OpenCall
 from handoff_workbench.integrations.claude.tools import Effect
 
@@ -117,6 +120,50 @@ async def test_no_call_runs_on_a_confirmation_from_before_sleep(live, sleep_mach
         await opening.__aexit__(None, None, None)
 
 
+@pytest.mark.parametrize("observe", [False, True])
+async def test_an_outage_is_waited_for_once_and_again_only_after_a_stall(
+    live, sleep_machine, monkeypatch, observe
+):
+    async def waits_of_three_calls():
+        waits.clear()
+        for _ in range(3):
+            async with nullcontext() if observe else refusing("unconfirmed"):
+                await task.require_budget()
+        return len(waits)
+
+    def counted(seconds):
+        waits.append(seconds)
+        return clock.awake_timeout(0.01)
+
+    waits = []
+    monkeypatch.setattr(state, "_STALL", 600)  # so that only sleep counts, on a busy machine too
+    monkeypatch.setattr(state, "awake_timeout", counted)
+    async with working(live, observe=observe) as task:
+        state_of(task)._watching.cancel()  # so that no confirmation comes
+        await state_of(task).background.run(asyncio.sleep(0.01))
+        for _ in range(2):
+            sleep_machine()
+            assert await waits_of_three_calls() == 1
+        monkeypatch.setattr(state, "awake_timeout", clock.awake_timeout)
+
+
+@pytest.mark.slow
+async def test_a_forked_process_is_refused_and_does_not_wait_for_ever(live, sleep_machine):
+    def child():
+        with pytest.raises(RuntimeError, match="forked"):
+            guarded("pay", amount="1 USD")(lambda: None)()
+        sleep_machine()
+        with pytest.raises(Refused, match="has not confirmed"):
+            read("a")
+
+    async with working(live, confirm_within=600):
+        process = multiprocessing.get_context("fork").Process(target=child)
+        process.start()
+        await asyncio.to_thread(process.join, 30)
+        process.kill()
+    assert process.exitcode == 0
+
+
 async def test_a_reservation_from_before_sleep_runs_no_tool_unless_it_is_confirmed(
     live, sleep_machine, monkeypatch
 ):
@@ -136,6 +183,33 @@ async def test_a_reservation_from_before_sleep_runs_no_tool_unless_it_is_confirm
             await bank.pay(1)
     assert bank.paid == []
     assert [it.state async for it in live.client("ana").actions()] == ["not_done"]
+
+
+async def test_a_stall_while_a_second_capability_is_recorded_runs_no_tool_unconfirmed(
+    live, sleep_machine, monkeypatch
+):
+    @guarded("pay", also_needs="read", resources="shop://acme/a")
+    async def both():
+        ran.append(True)
+
+    async def flushed_then_asleep(*given):
+        await flush(*given)
+        state_of(guard)._watching.cancel()  # so that no confirmation comes
+        sleep_machine()
+
+    ran, flush, tenant = [], Settlements.flush, live.tenant
+    await tenant.set_policy(
+        actions={"name": "r", "when": {"capability": "read"}, "rate": "9 in 1h"}
+    )
+    anything = {"allow": {"capabilities": ["pay", "read"], "resources": "**"}, "expires": "1h"}
+    async with live.client("eve").guard((await tenant.grant("admin", "eve", anything)).id) as guard:
+        monkeypatch.setattr(state, "_ASK_TIMEOUT", 0.1)
+        monkeypatch.setattr(Settlements, "flush", flushed_then_asleep)
+        async with refusing("unconfirmed"):
+            await both()
+    assert ran == []
+    actions = live.client("admin").actions()
+    assert [it.state async for it in actions] == ["done", "not_done"]
 
 
 @pytest.mark.slow
