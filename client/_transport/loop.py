@@ -18,7 +18,15 @@ class BackgroundLoop:
         self._thread = threading.Thread(target=self._serve, name=name, daemon=True)
         self._thread.start()
 
+    @property
+    def is_running(self) -> bool:
+        """False once it has ended, and in a forked process, which inherits no thread."""
+        return self._thread.is_alive()
+
     def start(self, work: Coroutine[Any, Any, R]) -> Future[R]:
+        if not self.is_running:
+            work.close()
+            raise RuntimeError("the client is closed, or was opened before this process was forked")
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
     async def run(self, work: Coroutine[Any, Any, R]) -> R:
