@@ -5206,6 +5206,27 @@ export interface components {
             /** Name */
             name: string;
         };
+        /** Update */
+        Update: {
+            /** Index */
+            index: number;
+            /** Done */
+            done: boolean;
+            /** @default null */
+            status?: components["schemas"]["ChainStatus"] | null;
+            /** @default null */
+            refusal?: components["schemas"]["Refusal"] | null;
+        };
+        /** Updates */
+        Updates: {
+            /**
+             * As Of
+             * Format: date-time
+             */
+            as_of: string;
+            /** Items */
+            items: components["schemas"]["Update"][];
+        };
         /** Verify */
         Verify: {
             /** Tenant */
@@ -5247,6 +5268,57 @@ export interface components {
             approver: string;
             /** Command */
             command: string;
+        };
+        /**
+         * WatchedAction
+         * @description Wait until an action has left a state, or can no longer be read.
+         */
+        WatchedAction: {
+            /** Action */
+            action: string;
+            /** Unless */
+            unless: string;
+        };
+        /**
+         * WatchedHandoff
+         * @description Wait until a handoff has an event past the cursor, or can no longer be read.
+         */
+        WatchedHandoff: {
+            /** Handoff */
+            handoff: string;
+            /** After */
+            after: number;
+        };
+        /**
+         * WatchedLink
+         * @description Confirm that a link's chain is live: at once, on each change, and at an interval.
+         */
+        WatchedLink: {
+            /** Link */
+            link: string;
+            /**
+             * Every
+             * @default 2
+             */
+            every?: number;
+            /**
+             * Key
+             * @default null
+             */
+            key?: string | null;
+        };
+        /**
+         * WatchedOffers
+         * @description Wait until a handoff that is offered to you has an event past the cursor.
+         */
+        WatchedOffers: {
+            /** Offers After */
+            offers_after: number;
+        };
+        /** Watchlist */
+        Watchlist: {
+            /** Items */
+            items: (components["schemas"]["WatchedLink"] | components["schemas"]["WatchedHandoff"] | components["schemas"]["WatchedAction"] | components["schemas"]["WatchedOffers"])[];
         };
         /** @description A command's payload: RFC 8785 JSON, with fields at their default left out. */
         Command: components["schemas"]["Enrol"] | components["schemas"]["Amend"] | components["schemas"]["RevokeIdentity"] | components["schemas"]["RevokeKey"] | components["schemas"]["Invite"] | components["schemas"]["Uninvite"] | components["schemas"]["Rotate"] | components["schemas"]["RotateService"] | components["schemas"]["SetPolicy"] | components["schemas"]["SetTemplate"] | components["schemas"]["ReportChange"] | components["schemas"]["Erase"] | components["schemas"]["SetDestination"] | components["schemas"]["RemoveDestination"] | components["schemas"]["IssueGrant"] | components["schemas"]["Renew"] | components["schemas"]["TopUp"] | components["schemas"]["RevokeGrant"] | components["schemas"]["Create"] | components["schemas"]["Revise"] | components["schemas"]["Approve"] | components["schemas"]["Advance"] | components["schemas"]["Complete"] | components["schemas"]["Verify"] | components["schemas"]["Decline"] | components["schemas"]["Reject"] | components["schemas"]["Cancel"] | components["schemas"]["Revoke"] | components["schemas"]["Pause"] | components["schemas"]["Relay"] | components["schemas"]["Appoint"] | components["schemas"]["Heartbeat"] | components["schemas"]["Report"] | components["schemas"]["Meter"] | components["schemas"]["CloseGuard"] | components["schemas"]["Reserve"] | components["schemas"]["ApproveAction"] | components["schemas"]["DenyAction"] | components["schemas"]["Redeem"] | components["schemas"]["Settle"];
