@@ -13,6 +13,7 @@ from ..core.base.ids import is_sandbox
 from ..core.identity.members import Member
 from ..core.protocol.batch import Batch, read_batch, require_no_secrets
 from ..core.protocol.commands import HandoffCommand, Invite, LinkCommand, Proposal
+from ..core.protocol.commands.stopping import stops_work
 from ..core.protocol.outcomes import Outcome
 from ..core.rules.decide import Decision, events_of
 from ..core.rules.decision_context import DecisionContext
@@ -21,7 +22,6 @@ from ..core.state.handoff import Handoff
 from ..ledger import sandboxes
 from ..ledger.lookups import SqlRecords
 from ..ledger.write import commit, uploads
-from .rate import stops_work
 from .responses import before_deciding, read_body
 from .service import Service
 

@@ -1,9 +1,10 @@
 """The rate limit: per identity for authenticated requests, and per address for the rest."""
 
+import asyncio
 import math
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -13,18 +14,9 @@ from ..core.authority.refusals import Code, Refused, refuse
 from ..ledger.db.wakeups import SharedCounts
 from .callers import Caller
 
-# The commands that can stop work or take authority away.
-_STOPS = {
-    *("revoke", "revoke_grant", "revoke_identity", "revoke_key", "cancel", "pause", "fail"),
-    *("deny", "deny_action", "amend", "set_policy", "invite", "uninvite"),
-}
 _BETWEEN_CHECKS = 0.02  # seconds
 
 _counted: ContextVar[set[str]] = ContextVar("counted")
-
-
-def stops_work(verbs: Iterable[str]) -> bool:
-    return bool(named := set(verbs)) and named <= _STOPS
 
 
 class RateLimited(Refused):
@@ -68,11 +60,12 @@ class RateLimit:
         """
         return bool(caller.key) and self._counts()[_unauthenticated(caller)] >= self._rate.amount
 
-    def next_check_in(self, address: str) -> float:
-        """Book the next signature check of a slowed address, and return the seconds until it."""
-        now = time.monotonic()
-        at = self._checks[address] = max(now, self._checks.get(address, 0) + _BETWEEN_CHECKS)
-        return at - now
+    async def wait_if_slowed(self, caller: Caller) -> None:
+        """Space out the signature checks of a slowed address, whatever keys it names."""
+        if self.is_slowed(caller):
+            now, last = time.monotonic(), self._checks.get(caller.address, 0)
+            at = self._checks[caller.address] = max(now, last + _BETWEEN_CHECKS)
+            await asyncio.sleep(at - now)
 
     @contextmanager
     def counting(self, caller: Caller) -> Iterator[None]:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 
@@ -15,8 +14,8 @@ from ..core.protocol.outcomes import Outcome, Verdict
 from ..core.rules.handoffs import is_overdue
 from ..core.state.handoff import Handoff
 from ..core.views.replies import Outcomes
-from ..ledger import LedgerError, lookups, pending
-from ..ledger.db.wakeups import Watch, command_topic
+from ..ledger import lookups, pending
+from ..ledger.db.wakeups import Watch
 from ..ledger.write import uploads
 from ..ledger.write.commit import commit_refusals
 from ..workflows import request_review, send_signal
@@ -26,7 +25,6 @@ from .results import ReplyBuilder
 from .service import Service
 
 _POLLING_AT_ONCE = 25
-_LONGEST_TURN = 30  # seconds; Temporal may have lost the command
 
 
 async def send_to_workflow(service: Service, run: DryRun, builder: ReplyBuilder) -> Outcomes:
@@ -65,19 +63,6 @@ async def wait_for_outcomes(
             await watch.change(at_most=left, slower=max(1, service.waiting / _POLLING_AT_ONCE))
         finally:
             service.waiting -= 1
-
-
-async def wait_until_decided(service: Service, batch: Batch) -> None:
-    """After a 202, keep the sender's turn, so that it cannot fill Temporal's task queue."""
-    first, last = batch.first, batch.submissions[-1].digest
-
-    def read(db: Connection) -> Outcomes:
-        found = lookups.outcomes(db, first.tenant, first.signer, [last])
-        return Outcomes(outcomes=tuple(found.values()))
-
-    topic = command_topic(first.tenant, last)
-    with service.ledger.wakeups.watch(topic) as watch, suppress(LedgerError):
-        await wait_for_outcomes(service, read, watch, _LONGEST_TURN - service.outcome_wait)
 
 
 async def _by_signal(

@@ -36,7 +36,7 @@ class _Others:
     """An agent that creates handoffs one at a time, and an admin who revokes them."""
 
     agent: Client
-    admin: Client
+    home: Home
 
     async def probe(self, until: Callable[[int], bool]) -> _Spans:
         spans: _Spans = defaultdict(list)
@@ -44,9 +44,10 @@ class _Others:
             began = perf_counter()
             sent = await self.agent.delegate(to="reviewer", goal="Probe", authority=_AUTHORITY)
             spans["command"].append(perf_counter() - began)
-            seen = await self.admin.get(sent.id)
             await asyncio.sleep(PAUSE)
-            spans["revoke"].append(await seconds(seen.revoke("Measuring")))
+            # As `handoff revoke` does: one request, on a new connection and with no token.
+            async with Client(home=self.home.path) as admin:
+                spans["revoke"].append(await seconds(admin.revoke(sent.id, "Measuring")))
             await asyncio.sleep(PAUSE)
         return spans
 
@@ -70,9 +71,9 @@ async def measure() -> Figures:
 
 @asynccontextmanager
 async def _others(stack: Stack) -> AsyncIterator[_Others]:
-    async with funded_participants(stack) as participants, Client(home=stack.home.path) as admin:
+    async with funded_participants(stack) as participants:
         await participants.principal.grant("specialist", SENDER_AUTHORITY)
-        others = _Others(participants.specialist, admin)
+        others = _Others(participants.specialist, stack.home)
         await others.probe(lambda done: done == 2)  # to warm up
         yield others
 

@@ -4,7 +4,7 @@ import time
 from contextlib import nullcontext
 from typing import Annotated
 
-from fastapi import APIRouter, BackgroundTasks, Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from sqlalchemy import Connection
 
 from ...activities.reporting import report
@@ -27,7 +27,7 @@ from ..openapi import body_of
 from ..responses import documented, problem, reply, reply_problem
 from ..results import ReplyBuilder, with_subject
 from ..service import Service, TheService
-from ..signalling import refuse_early, send_to_workflow, wait_for_outcomes, wait_until_decided
+from ..signalling import refuse_early, send_to_workflow, wait_for_outcomes
 
 router = APIRouter(tags=["Commands"])
 
@@ -42,7 +42,7 @@ _RESPONSES = documented(403, 404, 409, 413, 422) | {
     responses=_RESPONSES,
     openapi_extra=body_of(wire.Request),
 )
-async def send_commands(request: Request, service: TheService, after: BackgroundTasks) -> Response:
+async def send_commands(request: Request, service: TheService) -> Response:
     """Send signed commands. The signature is the authentication, so no token is needed.
 
     Each payload is one of the commands under `Command`, of type
@@ -67,9 +67,7 @@ async def send_commands(request: Request, service: TheService, after: Background
         reader = await service.ledger.look_up(builder.reader)
         if run.is_from_its_signer or (reader and reader.identity.is_admin):
             result = result.replace(remaining=await finish_erasure(service, batch.first))
-    if (response := _response(result)).status_code == 202:
-        after.add_task(wait_until_decided, service, batch)
-    return response
+    return _response(result)
 
 
 @router.post(

@@ -259,8 +259,6 @@ class Connection:
             more |= {"content": body.text(), "headers": headers}
         # A relative URL or separate `params` would cost two more URL parses.
         request = self._http.build_request(method, self.url + path, **more)
-        if self.turns.has_backlog:  # one API process among several could not tell otherwise
-            request.headers["Priority"] = "u=7"
         began, pause, arrived = awake(), 0.05, False
         while True:
             try:

@@ -7,25 +7,27 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from ...core.authority.refusals import Refused
-from ...core.base import limits
 from ..errors import Unreachable
 from .clock import awake
 
+IN_FLIGHT = 16  # requests of one kind
 TOKEN = "token"
 
 
 class _Queue:
     def __init__(self) -> None:
-        self.free = asyncio.Semaphore(limits.BURST)
+        self.free = asyncio.Semaphore(IN_FLIGHT)
         self.holders: set[object] = set()
-        self.waiting = 0
         self.progressed = -math.inf
         self.is_stalled = False
         """Whether the latest turn ended with no answer."""
 
 
 class Turns:
-    """A queue for each kind of request, so that a `revoke` never waits behind a `create`."""
+    """A queue for each kind of request, so that a `revoke` never waits behind a `create`.
+
+    To rule out deadlock, nest turns in one task and in this order: a verb, "read", `TOKEN`.
+    """
 
     def __init__(self, url: str, timeout: Callable[[], float]) -> None:
         self._url, self._timeout = url, timeout
@@ -39,13 +41,9 @@ class Turns:
         if task in queue.holders:
             yield
             return
-        queue.waiting += 1
+        await queue.free.acquire()
         try:
-            await queue.free.acquire()
-        finally:
-            queue.waiting -= 1
-        try:
-            # Or each waiter in turn would spend a whole timeout on a service that is down.
+            # Otherwise each waiter in turn would spend a whole timeout on a service that is down.
             if queue.is_stalled and awake() - max(began, queue.progressed) > self._timeout() / 2:
                 raise Unreachable(
                     f"This request was not sent: those before it got no outcome from {self._url}."
@@ -66,15 +64,8 @@ class Turns:
             queue.free.release()
 
     @property
-    def has_backlog(self) -> bool:
-        """Whether others wait for a turn that the current task has."""
-        return any(each.waiting for each in self._held() if each is not self._queues[TOKEN])
-
-    @property
     def progressed(self) -> float:
         """When the service last answered a request from the current task's queue."""
-        return max((each.progressed for each in self._held()), default=-math.inf)
-
-    def _held(self) -> list[_Queue]:
         task = asyncio.current_task()
-        return [each for each in self._queues.values() if task in each.holders]
+        held = (each for each in self._queues.values() if task in each.holders)
+        return max((each.progressed for each in held), default=-math.inf)

@@ -3,28 +3,34 @@
 import asyncio
 import threading
 from collections import Counter
-from contextlib import asynccontextmanager, closing
+from contextlib import AsyncExitStack, ExitStack, closing
+from datetime import UTC, datetime
 from types import SimpleNamespace
 
+import httpx2
 import pytest
-from fastapi import Request as HttpRequest
+from fastapi import Response
 
-from handoff_workbench.api import admission, turns
-from handoff_workbench.api.callers import Caller
-from handoff_workbench.api.rate import RateLimited
-from handoff_workbench.core.base.limits import BURST
+from handoff_workbench.api import admission, queues
+from handoff_workbench.api.callers import Callers
+from handoff_workbench.api.rate import RateLimit, RateLimited
+from handoff_workbench.core.authority.refusals import Refused
 from handoff_workbench.core.crypto.keys import PublicKey
 from handoff_workbench.core.protocol.batch import Request
+from handoff_workbench.core.protocol.commands import COMMANDS
+from handoff_workbench.core.protocol.commands.stopping import STOPPING_VERBS, stops_work
 from handoff_workbench.ledger import Ledger, LedgerError
 from handoff_workbench.ledger.db.fair_pool import queue_name
+from handoff_workbench.ledger.db.wakeups import SharedCounts
 
-from ..live import eventually, serving
+from ..live import eventually
 
+NEVER = datetime.max.replace(tzinfo=UTC)
 NO_SUCH = "/v1/commands/sha256:" + "0" * 64
 
 
 async def settled():
-    for _ in range(5):
+    for _ in range(50):
         await asyncio.sleep(0)
 
 
@@ -32,45 +38,119 @@ def revoke_by(signer, handoff):
     return signer.command("revoke", handoff=handoff.id, reason="Stop")
 
 
-async def post(live, url, command, headers):
-    body = Request(commands=(command,)).text()
-    return await live.http.post(f"{url}/v1/commands", content=body, headers=headers)
+class Held:
+    """Admission in front of routes that answer only when they are released."""
 
+    def __init__(self, tenant):
+        self.tenant, self.running, self.sent = tenant, [], []
+        rate = RateLimit("1000/hour", SharedCounts())
+        self.service = SimpleNamespace(callers=Callers(), rate=rate, ledger=None)
+        self.app = admission.Admission(self.route, self.service, limit=1000)
+        self.http = httpx2.AsyncClient(transport=httpx2.ASGITransport(self.app))
 
-async def test_a_burst_starts_at_once_and_a_backlog_makes_room_for_others(monkeypatch):
-    monkeypatch.setattr(turns, "_LINGER", 3600)
-    shares = turns.Turns()
-    burst = [await shares.take("busy", "create") for _ in range(BURST)]
-    backlog = [asyncio.create_task(shares.take("busy", "create")) for _ in range(8)]
+    async def route(self, scope, receive, send):
+        self.running.append(released := asyncio.Event())
+        await released.wait()
+        await Response()(scope, receive, send)
 
-    async def started_after(ends):
-        for end in ends:
-            end()
+    async def send(self, name, command, count=1):
+        """Send a command `count` times as an identity, and return how many have started in all."""
+        signed = SimpleNamespace(tenant="t", signer=name, signer_key=name, valid_until=NEVER)
+        self.service.callers.remember(name, signed)
+        body, bearer = Request(commands=(command,)).text(), {"Authorization": f"Bearer {name}"}
+        for _ in range(count):
+            post = self.http.post("http://api/v1/commands", content=body, headers=bearer)
+            self.sent.append(asyncio.create_task(post))
         await settled()
-        return [each.result() for each in backlog if each.done()]
-
-    assert await started_after([]) == []
-    assert len(running := await started_after(burst)) == 4
-    await shares.take("other", "create")
-    assert len(running := await started_after(running)) == 4 + 2
-    shares.make_room_for_stopping()
-    assert len(await started_after(running)) == 4 + 2 + 1
-    assert not backlog[-1].done()
-    backlog[-1].cancel()
+        return len(self.running)
 
 
-async def test_a_full_queue_or_a_long_wait_turns_away_only_that_caller_and_kind(monkeypatch):
-    monkeypatch.setattr(turns, "_LONGEST_WAIT", 0.01)
-    shares = turns.Turns()
-    taken = await asyncio.gather(
-        *(shares.take("busy", "create") for _ in range(100)), return_exceptions=True
-    )
-    assert sum(isinstance(each, RateLimited) for each in taken) == 100 - BURST
-    for end in (await shares.take("busy", "revoke"), await shares.take("other", "create")):
-        end()
-    for end in taken[:BURST] * 2:
-        end()
-    assert not shares._queues
+@pytest.fixture
+async def held(tenant, monkeypatch):
+    monkeypatch.setattr(admission, "_LONGEST_TURN", 3600)
+    monkeypatch.setattr(queues, "_LONGEST_WAIT", 3600)
+    held = Held(tenant)
+    yield held
+    for each in held.sent:
+        each.cancel()
+    await asyncio.wait(held.sent)
+    assert (held.app._queues._by_caller, held.app._queues._total) == ({}, 0)
+
+
+async def test_a_lone_revocation_meets_one_create_of_a_busy_agent(tenant, held):
+    handoff = await tenant.reach("created")
+    create, revoke = tenant.sign_create(), tenant.sign_revoke("admin", handoff)
+    assert await held.send("busy", create, 16) == 1
+    assert await held.send("admin", revoke) == 2
+    assert await held.send("busy", revoke) == 3
+    assert await held.send("other", create) == 4
+    held.running[0].set()
+    await settled()
+    assert len(held.running) == 5
+
+
+async def test_a_cancelled_request_passes_its_turn_on(tenant, held):
+    assert await held.send("busy", tenant.sign_create(), 4) == 1
+    for each in held.sent[:2]:  # one that runs, and one that waits
+        each.cancel()
+    await settled()
+    assert len(held.running) == 2
+
+
+async def test_slow_requests_let_the_next_ones_start(tenant, held, monkeypatch):
+    monkeypatch.setattr(admission, "_LONGEST_TURN", 0.001)
+    await held.send("gateway", tenant.sign_create(), 20)
+
+    async def have_all_started():
+        return len(held.running) == 20
+
+    await eventually(have_all_started)
+
+
+async def test_a_caller_that_ignores_retry_after_is_answered_late(tenant, held, monkeypatch):
+    monkeypatch.setattr(admission, "_REFUSAL_DELAY", 3600)
+    for _ in range(1000):
+        held.service.rate.count("t", "busy")
+    assert await held.send("busy", tenant.sign_create()) == 0
+    assert not held.sent[0].done()
+
+
+def test_a_backlog_shuts_out_neither_other_callers_nor_its_own_heartbeats():
+    shares = queues.Queues(limit=1000)
+    with ExitStack() as places:
+        for _ in range(250):
+            places.enter_context(shares.joining("busy", "create"))
+        with pytest.raises(RateLimited):
+            places.enter_context(shares.joining("busy", "create"))
+        for caller, kind in (("other", "create"), ("busy", "heartbeat"), ("busy", "settle")):
+            assert places.enter_context(shares.joining(caller, kind)).length == 1
+
+
+def test_one_callers_stops_cannot_take_the_room_that_is_kept_for_anothers():
+    shares = queues.Queues(limit=1)
+    with ExitStack() as places:
+        for _ in range(4):
+            places.enter_context(shares.joining("busy", "cancel", is_urgent=True))
+        with pytest.raises(Refused):
+            places.enter_context(shares.joining("busy", "cancel", is_urgent=True))
+        places.enter_context(shares.joining("admin", "cancel", is_urgent=True))
+
+
+async def test_a_long_wait_is_turned_away(monkeypatch):
+    monkeypatch.setattr(queues, "_LONGEST_WAIT", 0.001)
+    queue = queues.Queue("create")
+    end = await queue.take_turn()
+    end(), end()
+    await queue.take_turn()
+    with pytest.raises(RateLimited):
+        await queue.take_turn()
+
+
+def test_only_commands_that_can_do_nothing_but_stop_work_have_room_kept():
+    assert set(COMMANDS) > STOPPING_VERBS
+    assert stops_work(["cancel", "revoke"])
+    for verbs in ([], ["revoke", "create"], ["set_policy"], ["invite"], ["amend"], ["fail"]):
+        assert not stops_work(verbs)
 
 
 async def test_the_ledger_serves_callers_in_turn(tmp_path):
@@ -88,60 +168,57 @@ async def test_the_ledger_serves_callers_in_turn(tmp_path):
     assert served.index("admin") <= 2
 
 
-@asynccontextmanager
-async def without_a_worker(service, tmp_path):
-    async with (
-        serving(service.address, tmp_path / "own.db", own_queue=True, outcome_wait=0) as own,
-        own.tenant(tmp_path / "home") as live,
-    ):
-        handoff = await live.tenant.reach("created")
-        await own.stop_worker()
-        yield live, handoff
+async def test_streams_and_long_polls_leave_the_process_free_for_others(live):
+    omar, triage = await live.bearer("omar"), await live.bearer("triage")
+    async with live.service.another_api(max_requests=1) as url, AsyncExitStack() as stack:
+        await stack.enter_async_context(live.http.stream("GET", f"{url}/v1/events", headers=omar))
+        poll = asyncio.create_task(live.http.get(f"{url}{NO_SUCH}?wait=60", headers=omar))
+        stack.callback(poll.cancel)
+
+        async def is_polling():
+            return any(NO_SUCH[-64:] in str(it) for it in live.service.deps.ledger.wakeups._watches)
+
+        await eventually(is_polling)
+        assert (await live.http.get(f"{url}/v1/policy", headers=triage)).status_code == 200
+        assert not poll.done()
 
 
-async def test_commands_still_in_temporal_keep_their_turns_and_delay_nobody_else(
-    service, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(turns, "_LONGEST_WAIT", 0.05)
-    async with without_a_worker(service, tmp_path) as (live, handoff):
-        tenant, url, triage = live.tenant, live.service.url, await live.bearer("triage")
-        creates = [tenant.sign_create() for _ in range(BURST + 2)]
-        answers = [await post(live, url, each, triage) for each in creates]
-        assert [each.status_code for each in answers] == [202] * BURST + [429] * 2
-        assert answers[-1].headers["Retry-After"] == "1"
-
-        assert (await live.post(tenant.sign("omar", "approve", handoff))).status_code == 202
-        revoke = tenant.sign_revoke("triage", handoff)
-        assert (await post(live, url, revoke, triage)).status_code == 200
-
-        await live.service.start_worker()
-
-        async def is_let_in():
-            return (await post(live, url, creates[-1], triage)).status_code != 429
-
-        await eventually(is_let_in)
-
-
-async def test_a_full_process_keeps_room_for_each_callers_stops(live):
+async def test_a_full_process_says_so_and_keeps_room_for_stops_and_probes(live):
     tenant, handoff = live.tenant, await live.tenant.reach("created")
     async with live.service.another_api(max_requests=1) as url:
-        omar = await live.bearer("omar")
+        has_begun = asyncio.Event()
+
+        async def endless():
+            yield b"{"
+            has_begun.set()
+            await asyncio.Future()
 
         async def fill():
             while True:
-                await live.http.get(f"{url}{NO_SUCH}?wait=60", headers=omar)
+                await live.http.post(f"{url}/v1/commands", content=endless())
 
         async def is_full():
-            return (await live.http.get(f"{url}/v1/policy", headers=omar)).status_code == 503
+            return (await live.http.get(f"{url}/v1/policy")).status_code == 503
 
         filling = asyncio.create_task(fill())
+        await has_begun.wait()
         await eventually(is_full)
         forged = revoke_by(tenant.new_signer("admin"), handoff)
         commands = (tenant.sign_create(), forged, tenant.sign_revoke("admin", handoff))
         answers = [await live.post(each, url=url) for each in commands]
+        answers.append(await live.http.get(f"{url}/readyz"))
         filling.cancel()
-    assert [each.status_code for each in answers] == [503, 503, 200]
-    assert answers[0].headers["Handoff-Applied"] == "no"
+    assert [each.status_code for each in answers] == [503, 503, 200, 200]
+    refusal, headers = answers[0].json(), answers[0].headers
+    assert (refusal["code"], headers["Retry-After"]) == ("unavailable", "1")
+    assert headers["Handoff-Applied"] == "no"
+
+
+async def test_a_hundred_reads_at_once_are_all_answered(live, monkeypatch):
+    monkeypatch.setattr(queues, "_LONGEST_WAIT", 3600)  # for a busy machine
+    omar = await live.bearer("omar")
+    reads = (live.http.get("/v1/policy", headers=omar) for _ in range(100))
+    assert {each.status_code for each in await asyncio.gather(*reads)} == {200}
 
 
 async def test_a_ledger_that_fails_before_the_decision_says_that_nothing_applied(live, monkeypatch):
@@ -189,24 +266,6 @@ async def test_over_its_limit_a_flood_costs_no_query_or_signature_check_on_any_r
         omar = await live.bearer("omar")
         assert (await live.http.get(f"{url}/v1/policy", headers=omar)).status_code == 200
         await (await live.client("admin", url=url).get(handoff.id)).revoke("Stop")
-
-
-async def test_a_caller_that_ignores_retry_after_is_answered_late(monkeypatch):
-    monkeypatch.setattr(admission, "_DELAY", 3600)
-    monkeypatch.setattr(admission, "time", SimpleNamespace(monotonic=lambda: 1))
-    door, request = (
-        admission.Admission(None, None, limit=5),
-        HttpRequest({"type": "http", "headers": []}),
-    )
-    refusals = [
-        asyncio.create_task(door._refusal(request, Caller(address), turns.too_many_at_once()))
-        for address in ["other", *["busy"] * (BURST + 6)]
-    ]
-    await settled()
-    # No more than `limit` are held, so that they cannot use up the memory.
-    assert [each.done() for each in refusals] == [True] * (1 + BURST) + [False] * 5 + [True]
-    for each in refusals:
-        each.cancel()
 
 
 async def test_junk_with_a_token_counts_against_its_key_and_not_the_address(live):

@@ -1,4 +1,4 @@
-"""Too many requests, and a ledger that hangs."""
+"""A rate limit shared by processes, and a ledger that hangs."""
 
 import asyncio
 import threading
@@ -19,22 +19,6 @@ from ..fake_servers import free_port
 from ..live import eventually, serving
 
 NO_SUCH = "/v1/commands/sha256:" + "0" * 64
-
-
-async def test_over_the_limit_of_requests_in_flight_comes_503_and_a_stream_does_not_count(live):
-    bearer = await live.bearer("omar")
-    async with (
-        live.service.another_api(max_requests=2) as url,
-        live.http.stream("GET", f"{url}/v1/events", headers=bearer),
-    ):
-        waits = (live.http.get(f"{url}{NO_SUCH}?wait=2", headers=bearer) for _ in range(3))
-        answers = sorted(await asyncio.gather(*waits), key=lambda each: each.status_code)
-        assert [each.status_code for each in answers] == [202, 202, 503]
-        assert (answers[2].headers["Retry-After"], answers[2].json()["code"]) == (
-            "1",
-            "unavailable",
-        )
-        assert (await live.http.get(f"{url}/readyz")).status_code == 200
 
 
 async def test_a_write_that_waited_too_long_for_its_turn_never_happens(tmp_path):

@@ -10,7 +10,7 @@ from starlette.responses import Response
 from handoff_workbench.api.callers import Preview
 from handoff_workbench.client import Unreachable
 from handoff_workbench.client._transport.signer import Signer
-from handoff_workbench.core.base.limits import BURST
+from handoff_workbench.client._transport.turns import IN_FLIGHT
 from handoff_workbench.service.serving import http_server, listen, url_of
 
 from ..live import eventually
@@ -18,7 +18,7 @@ from ..tenant import READ_ONLY
 from ..typescript.node import running, said
 
 TERMS = {"to": "reviewer", "goal": "Review it", "authority": READ_ONLY}
-BATCH = BURST + 8
+BATCH = IN_FLIGHT + 8
 TURNED_AWAY = [(429, {}), (503, {"Handoff-Applied": "no"})]
 
 
@@ -32,7 +32,7 @@ class Proxy:
         request = Request(scope, receive)
         body = await request.body()
         (verb, *_) = Preview.of(body).verbs or (scope["path"],)
-        self.seen.update([verb, request.headers.get("priority")])
+        self.seen[verb] += 1
         if verb == "create" and self.refusal:
             return await Response(b"", *self.refusal)(scope, receive, send)
         if verb == "create":
@@ -44,7 +44,7 @@ class Proxy:
         return await Response(got.content, got.status_code)(scope, receive, send)
 
     async def is_full(self):
-        return self.seen["create"] >= BURST
+        return self.seen["create"] >= IN_FLIGHT
 
 
 @pytest.fixture
@@ -67,8 +67,11 @@ async def test_a_batch_is_signed_and_sent_once_in_its_turn_and_a_revoke_passes_i
     batch = asyncio.gather(*(triage.delegate(**TERMS) for _ in range(BATCH)))
     await eventually(proxy.is_full)
     await (await triage.get(earlier.id)).revoke("Stop")
-    assert (proxy.seen["create"], len(signed), proxy.seen["/v1/tokens"]) == (BURST, BURST + 1, 1)
-    assert proxy.seen["u=7"] >= BURST
+    assert (proxy.seen["create"], len(signed), proxy.seen["/v1/tokens"]) == (
+        IN_FLIGHT,
+        IN_FLIGHT + 1,
+        1,
+    )
     proxy.is_open.set()
     assert len({each.id for each in await batch}) == BATCH
 
@@ -76,7 +79,7 @@ async def test_a_batch_is_signed_and_sent_once_in_its_turn_and_a_revoke_passes_i
 @pytest.mark.parametrize("refusal", TURNED_AWAY)
 async def test_a_command_that_was_turned_away_is_not_called_unknown(live, proxy, refusal):
     proxy.refusal, triage = refusal, live.client("triage", url=proxy.url, timeout=0.5)
-    creates = (triage.delegate(**TERMS) for _ in range(5 * BURST))
+    creates = (triage.delegate(**TERMS) for _ in range(5 * IN_FLIGHT))
     errors = await asyncio.gather(*creates, return_exceptions=True)
     assert {(type(it), it.key, "may still" in str(it)) for it in errors} == {
         (Unreachable, None, False)
@@ -104,6 +107,25 @@ async def test_a_turned_away_command_keeps_trying_while_its_queue_moves(live, pr
     assert (await create).state == "created"
 
 
+async def test_a_cancelled_batch_gives_its_turns_back(live, proxy):
+    triage = live.client("triage", url=proxy.url)
+    batch = [asyncio.create_task(triage.delegate(**TERMS)) for _ in range(BATCH)]
+    await eventually(proxy.is_full)
+    for each in batch:
+        each.cancel()
+    await asyncio.wait(batch)
+    turns = triage._session.connection.turns
+    async with asyncio.timeout(30), asyncio.TaskGroup() as group:
+        all_in = asyncio.Barrier(IN_FLIGHT)
+
+        async def hold():
+            async with turns.take("create"), turns.take("create"):
+                await all_in.wait()
+
+        for _ in range(IN_FLIGHT):
+            group.create_task(hold())
+
+
 @pytest.mark.slow
 async def test_typescript_sends_a_batch_in_turns_and_a_cancel_passes_it(live, proxy):
     code = """
@@ -117,7 +139,7 @@ async def test_typescript_sends_a_batch_in_turns_and_a_cancel_passes_it(live, pr
     async with running(code, given, **proxy.settings) as read_line:
         assert await read_line() == "cancelled"
         await eventually(proxy.is_full)
-        assert (proxy.seen["create"], proxy.seen["/v1/tokens"]) == (BURST, 1)
+        assert (proxy.seen["create"], proxy.seen["/v1/tokens"]) == (IN_FLIGHT, 1)
         proxy.is_open.set()
         assert await read_line() == BATCH
 

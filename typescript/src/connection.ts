@@ -180,8 +180,6 @@ export class Connection {
     headers: Record<string, string>,
     { body, signal, turns }: Options,
   ): Promise<Response> {
-    // One API process among several could not tell otherwise that there is a backlog.
-    const priority = turns?.hasBacklog ? { Priority: "u=7" } : undefined;
     let began = Date.now();
     let mayHaveArrived = false;
     for (let wait = 50; ; wait = Math.min(2 * wait, 2000)) {
@@ -191,7 +189,7 @@ export class Connection {
         const limits = [AbortSignal.timeout(REQUEST_TIMEOUT), ...(signal ? [signal] : [])];
         const response = await fetch(this.#url + path, {
           method: body ? "POST" : "GET",
-          headers: { ...headers, ...priority },
+          headers,
           body,
           redirect: "manual",
           signal: AbortSignal.any(limits),

@@ -2,8 +2,8 @@
 
 import { Unreachable } from "./errors.ts";
 
-/** How many requests of one kind the service starts at once. */
-const BURST = 16;
+/** How many requests of one kind are sent at once. */
+const IN_FLIGHT = 16;
 
 /** A queue for one kind of request, so that a `revoke` never waits behind a `create`. */
 export class Turns {
@@ -20,17 +20,13 @@ export class Turns {
     this.#timeout = timeout;
   }
 
-  get hasBacklog(): boolean {
-    return this.#waiting.length > 0;
-  }
-
   /** Runs `work` in its turn. It waits for as long as the queue moves. */
   async run<T>(work: () => Promise<T>): Promise<T> {
     const began = Date.now();
-    if (this.#running < BURST) this.#running++;
+    if (this.#running < IN_FLIGHT) this.#running++;
     else await new Promise<void>((start) => this.#waiting.push(start));
     try {
-      // Or each waiter in turn would spend a whole timeout on a service that is down.
+      // Otherwise each waiter in turn would spend a whole timeout on a service that is down.
       if (this.#isStalled && Date.now() - Math.max(began, this.progressed) > this.#timeout / 2) {
         throw new Unreachable(
           `This request was not sent: those before it got no outcome from ${this.#url}.` +
