@@ -1,7 +1,7 @@
 """The HTTP API: it forwards signed commands as signals, and reads from the ledger.
 
 app, service, routes, health: the application, its dependencies, the endpoints and the probes.
-admission, callers, turns, rate, streams: who is served when, and the limits. auth: read tokens.
+admission, callers, queues, rate, streams: who is served when, and the limits. auth: read tokens.
 dry_run, signalling, results, erasing: the steps of a write.
 exporting: long reads in short steps, and their downloads.
 queries, responses: query strings, replies and errors.

@@ -12,8 +12,8 @@ from ..monitoring.open_files import file_limit
 _MOST = 20_000  # however many files are allowed, since each also takes memory
 _FEW = 8  # about what one client needs
 
-ending_turn: ContextVar[Callable[[], None]] = ContextVar("ending_turn", default=lambda: None)
-"""Ends the current request's turn. A long poll must not keep its caller's other reads waiting."""
+leave_queue: ContextVar[Callable[[], None]] = ContextVar("leave_queue", default=lambda: None)
+"""Takes the current request out of its caller's queue. A long poll counts here instead."""
 
 
 class StreamLimit:
@@ -40,7 +40,7 @@ class StreamLimit:
             raise refuse(Code.UNAVAILABLE, "the service has too many open streams", advice)
         self._held[who] += 1
         self._open += 1
-        ending_turn.get()()
+        leave_queue.get()()
         try:
             yield
         finally:

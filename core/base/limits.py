@@ -49,7 +49,6 @@ EXPORT_EVENTS = 10_000  # listed for one handoff, or replayed while a caller wai
 EXPORTS_EACH = 4  # large ones at once, for one identity
 TREE_LINKS = 1_000
 WORK_ITEMS = 200  # handoffs, and tool calls, in a work record
-BURST = 16  # one caller's requests of one kind that start at once; more wait their turn
 SANDBOX_REQUESTS = 1_000  # total writes, including those of its synthetic agents
 SANDBOX_BYTES = 16 * MIB
 SANDBOXES_EACH = 5  # at once, for one person or one address

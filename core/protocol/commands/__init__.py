@@ -1,6 +1,7 @@
 """Commands: signed requests to change something, each named by its verb.
 
 `base` has the common fields. `handoffs`, `actions` and `registry` have the commands by subject.
+`stopping` says which of them stop work.
 """
 
 from typing import Any, get_args

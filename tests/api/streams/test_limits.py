@@ -8,7 +8,6 @@ from contextlib import AsyncExitStack
 import pytest
 
 from handoff_workbench.api import streams
-from handoff_workbench.core.base import limits
 from handoff_workbench.service import connections, serving
 
 from ...live import eventually
@@ -68,7 +67,7 @@ async def test_every_kind_of_stream_counts_and_others_are_still_answered(live, a
 
 @pytest.mark.slow
 async def test_long_polls_hold_up_no_read_and_end_with_their_clients(live, allow_files):
-    allow_files(8 * (share := limits.BURST + 4))
+    allow_files(8 * (share := 20))
     url, tenant, admin = await live.web_ui(), live.tenant, await live.bearer("admin")
     reserve = tenant.sign_reserve(tenant.triages_grant, capability="repo.read")
     path = f"{url}/v1/actions/{(await tenant.accepted(reserve)).id}"
