@@ -8,6 +8,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
+from contextvars import Context
 from dataclasses import dataclass
 
 from sqlalchemy import Connection, bindparam, select
@@ -127,7 +128,8 @@ class Feed:
             cursor = await self._ledger.look_up(last_cursor, tenant)
             if tenant not in self._tails:
                 watch = self._ledger.wakeups.new_watch()
-                task = asyncio.create_task(self._follow(tenant, cursor, watch))
+                # In the caller's context, its reads would queue behind that caller's backlog.
+                task = asyncio.create_task(self._follow(tenant, cursor, watch), context=Context())
                 self._tails[tenant] = _Tail(task, watch)
         tail = self._tails[tenant]
         tail.followers += 1

@@ -99,6 +99,7 @@ async def watch_chain(
     topics = (chain_topic(reader.tenant, link) for link in ("", *(each.id for each in chain)))
     with service.ledger.wakeups.watch(*topics) as watch:
         while seconds_left(service, reader):
+            await service.streams.pace(reader, 1)
             try:
                 status = await service.ledger.look_up(read_status)
             except (LedgerError, Refused):

@@ -26,6 +26,7 @@ from ..service import Service, TheService
 router = APIRouter(tags=["Handoffs"], responses=documented())
 
 _BATCH_SIZE = 100
+_EVENTS_AN_ITEM = 10  # sending this many costs about as much as reading one watched item
 _DISCONNECT_CHECK = 2  # seconds
 
 
@@ -68,6 +69,7 @@ async def follow_events(
     """
     cursor = query.after if last_event_id is None else last_event_id
     only = {"subject": query.handoff, "type": query.type}
+    found: list[Streamed] = []
 
     def read_next(db: Connection) -> tuple[Reader, list[Streamed], int]:
         current = reader_for(db, reader.token)
@@ -78,6 +80,7 @@ async def follow_events(
             while seconds_left(service, reader):
                 with service.ledger.wakeups.watch(*(topics := _topics(reader, query))) as watch:
                     while seconds_left(service, reader):
+                        await service.streams.pace(reader, 1 + len(found) // _EVENTS_AN_ITEM)
                         reader, found, cursor = await service.ledger.read(read_next)
                         for each in found:
                             yield ServerSentEvent(raw_data=each.text(), id=str(each.cursor))

@@ -1,10 +1,12 @@
 """One stream for many waits and guards, so that a client needs few connections."""
 
-import asyncio
+import heapq
 import time
-from collections.abc import AsyncIterator, Collection
-from contextlib import nullcontext, suppress
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AsyncExitStack, suppress
 from datetime import UTC, datetime
+from itertools import islice
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Request
@@ -36,12 +38,16 @@ from .stream import StreamReader, seconds_left
 
 router = APIRouter(tags=["Handoffs"], responses=documented(413))
 
-_BATCH_SIZE = 25  # items in one transaction, so that other requests get their turn
+_BATCH_SIZE = 25  # changed items, and as many polled ones, in one transaction
 _ACTION_POLL = 30  # seconds; with no worker, an action's event does not reach the feed
 
 
-async def _watchlist(request: Request, _: StreamReader) -> Watchlist:
-    return Watchlist.of(parse_json(await read_body(request, limits.COMMAND_BYTES)))
+async def _watchlist(
+    request: Request, reader: StreamReader, service: TheService
+) -> AsyncIterator[Watchlist]:
+    asked = Watchlist.of(parse_json(await read_body(request, limits.COMMAND_BYTES)))
+    with service.streams.watching(reader, len(asked.items)):
+        yield asked
 
 
 @router.post("/v1/watch", response_class=EventSourceResponse, openapi_extra=body_of(Watchlist))
@@ -56,30 +62,68 @@ async def watch_many(
     # The guards' clock starts here, however long the first statuses take.
     yield ServerSentEvent(raw_data=Updates(as_of=datetime.now(UTC), items=()).text())
     with suppress(LedgerError, Refused):  # too late for a status; the client gets it on resuming
-        items = dict(enumerate(asked.items))
-        topics = await service.ledger.read(_topics, reader, items)
-        everything = {topic for each in topics.values() for topic in each}
-        periods = {index: it for index, item in items.items() if (it := _period(item))}
-        period, due = min(periods.values(), default=float("inf")), list(items)
-        has_waits = not all(isinstance(item, WatchedLink) for item in asked.items)
-        with service.ledger.wakeups.watch(*everything) as watch:
-            async with service.feed.following(reader.tenant) if has_waits else nullcontext():
-                poll_at = time.monotonic() + period
-                while items and (left := seconds_left(service, reader)):
-                    for start in range(0, len(due), _BATCH_SIZE):
-                        batch = {index: items[index] for index in due[start : start + _BATCH_SIZE]}
-                        updates = await _read(service, reader, batch)
-                        yield ServerSentEvent(raw_data=updates.text())
-                        for each in updates.items:
-                            if each.done:
-                                del items[each.index]
-                    if not items or service.closing:
-                        return
-                    woken = await watch.notified(min(left, poll_at - time.monotonic()))
-                    polled: Collection[int] = ()
-                    if time.monotonic() >= poll_at:
-                        polled, poll_at = periods, time.monotonic() + period
-                    due = [at for at in items if at in polled or woken.keys() & topics[at]]
+        async with AsyncExitStack() as stack:
+            if not all(isinstance(item, WatchedLink) for item in asked.items):
+                await stack.enter_async_context(service.feed.following(reader.tenant))
+            wakeups, schedule = service.ledger.wakeups, _Schedule(asked)
+            watch = wakeups.new_watch()
+            while schedule.items and (left := seconds_left(service, reader)):
+                woken = await watch.notified(min(left, schedule.seconds_to_next()))
+                if not (batch := schedule.next_batch(woken)):
+                    continue
+                await service.streams.pace(reader, len(set(batch.values())))
+                if new := schedule.not_subscribed(batch):
+                    topics = schedule.subscribe(await service.ledger.look_up(_topics, reader, new))
+                    stack.enter_context(wakeups.watch(*topics, using=watch))
+                updates = await _read(service, reader, batch)
+                yield ServerSentEvent(raw_data=updates.text())
+                for each in updates.items:
+                    if each.done:
+                        del schedule.items[each.index]
+
+
+class _Schedule:
+    """Which items of a stream to read next. One that has changed does not wait for the polls."""
+
+    def __init__(self, asked: Watchlist) -> None:
+        self.items = dict(enumerate(asked.items))
+        """Those that are not done, by index."""
+        self._changed = dict.fromkeys(self.items)
+        self._subscribed, self._by_topic = set[int](), defaultdict[Topic, list[int]](list)
+        self._periods = {at: period for at, it in self.items.items() if (period := _period(it))}
+        now = time.monotonic()
+        self._polls = sorted((now + period, index) for index, period in self._periods.items())
+
+    def not_subscribed(self, batch: dict[int, Watched]) -> dict[int, Watched]:
+        return {index: item for index, item in batch.items() if index not in self._subscribed}
+
+    def subscribe(self, topics: dict[int, set[Topic]]) -> set[Topic]:
+        """Note the items' topics, and return those that no earlier item had."""
+        new = {topic for each in topics.values() for topic in each if topic not in self._by_topic}
+        self._subscribed.update(topics)
+        for index, each in topics.items():
+            for topic in each:
+                self._by_topic[topic].append(index)
+        return new
+
+    def seconds_to_next(self) -> float:
+        if self._changed:
+            return 0
+        return self._polls[0][0] - time.monotonic() if self._polls else float("inf")
+
+    def next_batch(self, woken: Iterable[Topic]) -> dict[int, Watched]:
+        for topic in woken:
+            self._changed.update((at, None) for at in self._by_topic[topic] if at in self.items)
+        now, chosen = time.monotonic(), list(islice(self._changed, _BATCH_SIZE))
+        for index in chosen:
+            del self._changed[index]
+        for _ in range(_BATCH_SIZE):
+            if not self._polls or self._polls[0][0] > now:
+                break
+            if (index := heapq.heappop(self._polls)[1]) in self.items:
+                chosen.append(index)
+                heapq.heappush(self._polls, (now + self._periods[index], index))
+        return {index: self.items[index] for index in chosen if index in self.items}
 
 
 def _period(item: Watched) -> float | None:
@@ -104,7 +148,8 @@ def _topics(db: Connection, reader: Reader, items: dict[int, Watched]) -> dict[i
             case WatchedOffers():
                 return {access, offers_topic(tenant, name)}
 
-    return {index: of(item) for index, item in items.items()}
+    found = {item: of(item) for item in set(items.values())}
+    return {index: found[item] for index, item in items.items()}
 
 
 async def _read(service: Service, reader: Reader, items: dict[int, Watched]) -> Updates:
@@ -114,7 +159,6 @@ async def _read(service: Service, reader: Reader, items: dict[int, Watched]) -> 
         numbered = (found[item].replace(index=index) for index, item in items.items())
         return Updates(as_of=as_of, items=tuple(numbered))
 
-    await asyncio.sleep(0)
     if all(isinstance(item, WatchedLink) for item in items.values()):
         return await service.ledger.look_up(updates)  # a revocation must not queue behind reads
     return await service.ledger.read(updates)
