@@ -5,6 +5,7 @@ import logging
 import sys
 import threading
 import traceback
+from collections import Counter
 from contextlib import nullcontext
 from datetime import UTC, datetime
 from typing import Literal, TextIO
@@ -17,6 +18,7 @@ Level = Literal["info", "warning", "error"]
 
 _REPEAT_SECONDS = 60
 _MOST_REMEMBERED = 1_000
+_MOST_VARIANTS = 100  # of one message, in a minute
 
 
 def log_to_stderr(form: Format, level: Level) -> None:
@@ -31,12 +33,14 @@ def log_to_stderr(form: Format, level: Level) -> None:
 class CountingHandler(logging.StreamHandler):  # type: ignore[type-arg]
     """Writes a warning or an error once, and then once a minute with how often it was `repeated`.
 
-    Only lines that are the same in all but their time are counted, so no distinct line is lost.
+    Lines that differ in a value, such as an id, are written and counted apart. Past the first
+    hundred of them in a minute, the rest share one count.
     """
 
     def __init__(self, stream: TextIO) -> None:
         super().__init__(stream)
         self._repeats: dict[str, tuple[dict[str, str], int]] = {}
+        self._variants = Counter[tuple[str, str]]()
         self._timer: threading.Timer | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -64,6 +68,7 @@ class CountingHandler(logging.StreamHandler):  # type: ignore[type-arg]
             self._timer.cancel()
         counted = {key: each for key, each in self._repeats.items() if each[1]}
         self._repeats, self._timer = {}, None
+        self._variants.clear()
         for fields, count in counted.values():
             line = {"levelname": fields["level"].upper(), "counted": fields | {"repeated": count}}
             line["msg"] = f"{fields['message']} repeated={count}"  # for a plain formatter
@@ -73,6 +78,11 @@ class CountingHandler(logging.StreamHandler):  # type: ignore[type-arg]
     def _count(self, record: logging.LogRecord) -> bool:
         fields = _fields(record)
         key = repr(fields | {"time": None})
+        # asyncio has no format string: it puts the values on the lines after the first.
+        template = (record.name, str(record.msg).partition("\n")[0])
+        if key not in self._repeats and self._variants[template] >= _MOST_VARIANTS:
+            key, fields = repr(template), fields | {"variants": "many"}
+            self._repeats.setdefault(key, (fields, 0))
         if key in self._repeats:
             self._repeats[key] = (fields, self._repeats[key][1] + 1)
             return True
@@ -80,6 +90,7 @@ class CountingHandler(logging.StreamHandler):  # type: ignore[type-arg]
             self.write_counts()
         if len(self._repeats) < _MOST_REMEMBERED:
             self._remember(key, fields)
+            self._variants[template] += 1
         return False
 
     def _remember(self, key: str, fields: dict[str, str]) -> None:

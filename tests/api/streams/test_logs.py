@@ -57,7 +57,18 @@ def test_many_distinct_lines_lose_no_count_and_take_bounded_memory(written):
     log, handler, lines = written
     for number in range(2_500):
         log.warning("Again")
-        log.warning("Line %d", number)
+        log.warning(f"Line {number}")
     assert len(handler._repeats) <= logs._MOST_REMEMBERED
     handler.close()
     assert sum(count or 1 for _, count in counts(lines)) == 5_000
+
+
+def test_a_warning_about_each_of_many_things_is_counted_after_the_first_hundred(written):
+    log, handler, lines = written
+    for number in 3 * [*range(2_000)]:
+        log.warning("Cannot process %s yet", number)
+        log.error(f"Accept failed\nsocket: {number}")
+    log.warning("Something else")
+    assert len(lines()) == 201
+    handler.close()
+    assert sum(count or 1 for _, count in counts(lines)) == 12_001
