@@ -65,7 +65,7 @@ export class Client {
         if (offer?.status.version === version) yield new Handoff(offer);
       }
       seen = new Map(items.map(({ id, version }) => [id, version]));
-      await this.#connection.nextEvent(cursor, { type: "offered" }, signal);
+      await this.#connection.waits.wait({ offers_after: cursor }, signal);
     }
   }
 }

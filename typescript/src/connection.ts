@@ -7,6 +7,7 @@ import { sign } from "./envelope.ts";
 import { InvalidInput, Refused, Unreachable } from "./errors.ts";
 import { keyId, type SigningKey } from "./keys.ts";
 import { compact, toIso } from "./spelling.ts";
+import { SharedStreams, type Watched } from "./streams.ts";
 import { Turns } from "./turns.ts";
 import type { Attachment, Schemas, Trust } from "./types.ts";
 
@@ -36,6 +37,7 @@ const REQUEST_TIMEOUT = 45_000;
 export class Connection {
   readonly name: string;
   readonly trust: Trust;
+  readonly waits = new SharedStreams((items, signal) => this.#watch(items, signal));
   readonly #url: string;
   readonly #key: SigningKey;
   readonly #timeout: number;
@@ -127,11 +129,13 @@ export class Connection {
     return first;
   }
 
-  /** Resolves once there is an event past the cursor, or the stream ends. Read again then. */
-  async nextEvent(after: number, query: Query, signal?: AbortSignal): Promise<void> {
-    const response = await this.#read("/v1/events", { after, ...query }, { signal });
+  async *#watch(items: Watched[], signal: AbortSignal): AsyncGenerator<number> {
+    const response = await this.#read("/v1/watch", {}, { body: JSON.stringify({ items }), signal });
     if (!response.ok) await this.#parse(response);
-    if (!(await hasData(response))) await pause(200, signal);
+    for await (const updates of events<Schemas["Updates"]>(response)) {
+      yield* updates.items.filter(({ done }) => done).map(({ index }) => index);
+    }
+    await pause(200, signal); // before the rest are watched again
   }
 
   #turnsFor(kind: string): Turns {
@@ -145,7 +149,8 @@ export class Connection {
       [value ?? []].flat().map((each): [string, string] => [name, String(each)]),
     );
     const ask = async () => {
-      const headers = { Authorization: `Bearer ${await this.#bearer()}` };
+      const type = options.body ? { "Content-Type": "application/json" } : undefined;
+      const headers = { Authorization: `Bearer ${await this.#bearer()}`, ...type };
       return this.#request(`${path}?${new URLSearchParams(pairs).toString()}`, headers, options);
     };
     const response = await ask();
@@ -251,16 +256,16 @@ export function pause(milliseconds: number, signal?: AbortSignal): Promise<void>
   });
 }
 
-/** Returns whether a stream yields an event before it ends. */
-async function hasData(response: Response): Promise<boolean> {
-  let seen = "\n";
+/** Yields the data of a stream's server-sent events, until it ends or is dropped. */
+async function* events<T>(response: Response): AsyncGenerator<T> {
+  let unfinished = "";
   try {
     for await (const text of response.body?.pipeThrough(new TextDecoderStream()) ?? []) {
-      seen = seen.slice(-5) + text;
-      if (seen.includes("\ndata:")) return true;
+      const lines = (unfinished + text).split("\n");
+      unfinished = lines.pop() ?? "";
+      for (const line of lines) if (line.startsWith("data:")) yield JSON.parse(line.slice(5)) as T;
     }
   } catch {
     // The stream was dropped.
   }
-  return false;
 }

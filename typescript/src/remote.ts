@@ -44,7 +44,8 @@ export class Remote {
   async until(reached: (status: Status) => boolean, signal?: AbortSignal): Promise<void> {
     await this.refresh();
     while (!reached(this.status)) {
-      await this.connection.nextEvent(this.status.cursor, { handoff: this.status.id }, signal);
+      const { id: handoff, cursor: after } = this.status;
+      await this.connection.waits.wait({ handoff, after }, signal);
       await this.refresh();
     }
   }
