@@ -22,7 +22,6 @@ from .streams import leave_queue
 _PROBES = ("/healthz", "/readyz")  # answered from memory, and no flood may fail them
 _SIGNED = ("/v1/commands", "/v1/attachments", "/v1/invitations", "/v1/tokens")
 _UPLOAD_TIMEOUT = 30  # seconds, for a small body
-_LONGEST_TURN = 0.1  # seconds; a slower request is mostly waiting, so the next may start
 _REFUSAL_DELAY = 0.1  # seconds, so that a caller who ignores Retry-After cannot spin
 
 
@@ -60,11 +59,9 @@ class Admission:
         kind = "slowed" if rate.is_slowed(caller) else _kind(request, caller, preview)
         with ExitStack() as held:
             place = self._queues.joining(caller.name, kind, is_urgent=stops and caller.is_known)
-            end_turn = await held.enter_context(place).take_turn()
-            held.callback(end_turn)
+            held.callback(await held.enter_context(place).start())
             await rate.wait_if_slowed(caller)
             self._require_allowance(request, caller, stops)  # it may have run out meanwhile
-            held.callback(asyncio.get_running_loop().call_later(_LONGEST_TURN, end_turn).cancel)
             held.enter_context(rate.counting(caller))
             queue_name.set(f"{caller.name} {kind}")
             return held.pop_all()

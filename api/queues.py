@@ -1,6 +1,7 @@
 """Fair shares: each caller has a queue for each kind of request, and only its own queues fill."""
 
 import asyncio
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -12,6 +13,7 @@ from .rate import RateLimited
 READ = "read"
 _LIGHT = {READ, *(verb for verb, kind in COMMANDS.items() if issubclass(kind, LinkCommand))}
 _LIGHT_AT_ONCE = 4
+_TURN = 0.1  # seconds
 _SHORT_QUEUE = 4
 _SMALLEST_SHARE = 64
 _LONGEST_WAIT = 10  # seconds
@@ -26,16 +28,29 @@ class Queue:
     def __init__(self, kind: str) -> None:
         self.length = 0
         """The requests that are waiting or running."""
-        self._turns = asyncio.Semaphore(_LIGHT_AT_ONCE if kind in _LIGHT else 1)
+        self._at_once = _LIGHT_AT_ONCE if kind in _LIGHT else 1
+        self._running, self._turns = 0, asyncio.Semaphore(self._at_once)
 
-    async def take_turn(self) -> Callable[[], None]:
-        """Wait for a turn, or raise `RateLimited`. Return an idempotent function that ends it."""
+    async def start(self) -> Callable[[], None]:
+        """Wait for a turn, or raise `RateLimited`. Return the function to call when it is done."""
         try:
             async with asyncio.timeout(_LONGEST_WAIT):
                 await self._turns.acquire()
         except TimeoutError:
             raise _too_many_at_once() from None
-        return cache(self._turns.release)
+        self._running += 1
+        end_turn = cache(self._turns.release)  # only the first call releases
+        # A slow request may only be waiting, so its turn ends before it does. Turns get longer as
+        # more requests run, because overload also makes them slow.
+        seconds = _TURN * math.ceil(self._running / self._at_once)
+        timer = asyncio.get_running_loop().call_later(seconds, end_turn)
+
+        def finish() -> None:
+            self._running -= 1
+            timer.cancel()
+            end_turn()
+
+        return finish
 
 
 class Queues:

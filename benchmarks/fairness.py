@@ -25,6 +25,7 @@ from .timing import Figures, median, seconds
 
 CREATES, IDLE_PROBES = 800, 10
 FLOOD_CONNECTIONS, FLOOD_PROBES = 32, 10
+FLOOD_LIMIT = "2000/hour"  # a flood reaches it on a slow machine too, and then stays over it
 PAUSE = 0.1  # seconds between probes, in which the previous one's aftermath ends
 
 _AUTHORITY = {"allow": {"capabilities": "repo.read"}, "expires": "1h"}
@@ -59,10 +60,10 @@ async def measure() -> Figures:
     usual = {"HANDOFF_RATE_LIMIT": Settings.model_fields["rate_limit"].default}
     with throwaway_stack(**usual) as stack:
         async with _others(stack) as others:
-            figures: Figures = {
-                "busy_agent": await _busy_agent(stack, others),
-                "flood": await _flood(stack, others),
-            }
+            figures: Figures = {"busy_agent": await _busy_agent(stack, others)}
+    with throwaway_stack(HANDOFF_RATE_LIMIT=FLOOD_LIMIT) as stack:
+        async with _others(stack) as others:
+            figures["flood"] = await _flood(stack, others)
     if not (programs := find_postgresql()):
         return figures | {"busy_agent_on_postgresql": "not measured: PostgreSQL is not installed"}
     async with separate_processes(programs) as stack, _others(stack) as others:

@@ -67,7 +67,7 @@ class Held:
 
 @pytest.fixture
 async def held(tenant, monkeypatch):
-    monkeypatch.setattr(admission, "_LONGEST_TURN", 3600)
+    monkeypatch.setattr(queues, "_TURN", 3600)
     monkeypatch.setattr(queues, "_LONGEST_WAIT", 3600)
     held = Held(tenant)
     yield held
@@ -98,7 +98,7 @@ async def test_a_cancelled_request_passes_its_turn_on(tenant, held):
 
 
 async def test_slow_requests_let_the_next_ones_start(tenant, held, monkeypatch):
-    monkeypatch.setattr(admission, "_LONGEST_TURN", 0.001)
+    monkeypatch.setattr(queues, "_TURN", 0.001)
     await held.send("gateway", tenant.sign_create(), 20)
 
     async def have_all_started():
@@ -136,14 +136,25 @@ def test_one_callers_stops_cannot_take_the_room_that_is_kept_for_anothers():
         places.enter_context(shares.joining("admin", "cancel", is_urgent=True))
 
 
-async def test_a_long_wait_is_turned_away(monkeypatch):
+async def test_turns_get_longer_under_overload_and_each_ends_once(monkeypatch):
+    queue, timers = queues.Queue("create"), []
     monkeypatch.setattr(queues, "_LONGEST_WAIT", 0.001)
-    queue = queues.Queue("create")
-    end = await queue.take_turn()
-    end(), end()
-    await queue.take_turn()
+    monkeypatch.setattr(queues, "_TURN", 1000)
+    loop = asyncio.get_running_loop()
+    call_later = loop.call_later
+    with monkeypatch.context() as patch:
+        patch.setattr(loop, "call_later", lambda *it: timers.append(it) or call_later(*it))
+        running = []
+        for _ in range(3):
+            running.append(await queue.start())
+            timers[-1][1]()  # its time is up
+        for finish in running:
+            finish()
+        finish = await queue.start()
+    assert [seconds for seconds, _ in timers] == [1000, 2000, 3000, 1000]
     with pytest.raises(RateLimited):
-        await queue.take_turn()
+        await queue.start()
+    finish()
 
 
 def test_only_commands_that_can_do_nothing_but_stop_work_have_room_kept():
