@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -70,8 +70,10 @@ class Stack:
     async def serve_forever(self) -> None:
         failed_checks = 0
         while True:
-            with suppress(LedgerError):
+            try:
                 await self.old_databases.delete_erased()
+            except (LedgerError, OSError) as error:
+                _log.warning("Cannot check Temporal's old databases for erased data: %s", error)
             await asyncio.sleep(1)
             if self.child:
                 is_faulty = await self.deps.readiness.temporal_is_failing()
