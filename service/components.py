@@ -76,7 +76,7 @@ async def running_worker(deps: Dependencies, **options: int) -> AsyncIterator[No
         _polling(temporal, lambda it: build_notifier(it, queue, sender)),
     ):
         dispatcher = Dispatcher(temporal, queue, ledger, web_ui_url(settings))
-        loops = [dispatcher.run, dispatcher.drop_expired_uploads, Sequencer(ledger, keyring).run]
+        loops = [dispatcher.run, dispatcher.keep_tidy, Sequencer(ledger, keyring).run]
         loops += [watch.run, reconciler.run]
         running = [asyncio.create_task(_restart_on_error(each)) for each in loops]
         try:

@@ -25,6 +25,7 @@ _READ_SECONDS = 3
 _WAIT_SECONDS = 4  # under the 5 that a probe is commonly given
 _FULL_SECONDS = 10
 
+_NOT_CHECKED = Fault("A first check has not finished.", "Ask again in a few seconds.")
 _NO_LEDGER = Fault("The ledger does not answer.", "Check its database, and HANDOFF_DATABASE_URL.")
 _EMPTY = Fault("The ledger is empty.", "Restore it from a backup.")
 _FULL = Fault("The ledger's disk is full or failing.", "Free some space there.")
@@ -51,20 +52,23 @@ class Readiness:
         self._temporal, self._task_queue = temporal, task_queue
         noting = (it for it in temporal.config()["interceptors"] if isinstance(it, WriteFailures))
         self._failures = next(noting, WriteFailures())
-        self._checks: dict[tuple[Part, ...], _Cached] = {
-            ("ledger",): _Cached(self._check_writes),
-            ("ledger", "keys"): _Cached(self._check_reads),  # later, so that its fault is reported
-            ("temporal", "worker"): _Cached(self._check_temporal),
-        }
+        self._checks = (
+            _Cached(self._check_writes, "ledger"),
+            _Cached(self._check_reads, "ledger", "keys"),  # later, so that its fault is reported
+            _Cached(self._check_temporal, "temporal", "worker"),
+        )
 
     async def faults(self, parts: Collection[Part]) -> Faults:
-        wanted = (check for covered, check in self._checks.items() if {*covered} & {*parts})
+        wanted = (check for check in self._checks if {*check.parts} & {*parts})
         found = await asyncio.gather(*(check.result() for check in wanted))
         return {part: fault for each in found for part, fault in each.items() if part in parts}
 
     async def temporal_is_failing(self) -> bool:
-        """Check Temporal only if a call to it has failed, so that an idle service does no work."""
-        return self._failures.seen and bool(await self.faults(["temporal"]))
+        """Return whether Temporal fails while the ledger works, which rules out a full disk.
+
+        It checks only after a call to Temporal has failed, so that an idle service does no work.
+        """
+        return self._failures.seen and {*await self.faults(["temporal", "ledger"])} == {"temporal"}
 
     async def _check_reads(self) -> Faults:
         try:
@@ -117,9 +121,9 @@ async def temporal_faults(temporal: Client, task_queue: str, try_a_start: bool) 
 class _Cached:
     """A check whose callers share one run."""
 
-    def __init__(self, check: Callable[[], Awaitable[Faults]]) -> None:
-        self._check = check
-        self._faults: Faults = {}
+    def __init__(self, check: Callable[[], Awaitable[Faults]], *parts: Part) -> None:
+        self._check, self.parts = check, parts
+        self._faults: Faults = {parts[0]: _NOT_CHECKED}
         self._running: asyncio.Task[None] | None = None
         self._fresh_until = 0.0
 

@@ -42,7 +42,7 @@ async def connect_now_or_later(address: str, settings: Settings) -> Client:
         return _with_rpc_errors(await open_client(address, settings, lazy=True))
     probe.close()
     temporal = await open_client(address, settings)
-    if fault := await prepare_namespace(temporal):
+    if fault := await prepare_namespace(temporal, within=_PROBE_TIMEOUT):
         _log.warning("%s", fault)
     return temporal
 

@@ -28,6 +28,7 @@ from ..workflows.display import SEARCH_ATTRIBUTES
 
 _log = logging.getLogger(__name__)
 _TIMEOUT = 3  # seconds
+_PREPARING_TIMEOUT = 30  # seconds: a slow answer must not keep a process from starting
 _PAUSE = 0.5  # seconds
 _NAMES = [key.name for key in SEARCH_ATTRIBUTES]
 # A query fails if it names an unregistered attribute. Unlike a list of them, it needs no rights.
@@ -53,10 +54,10 @@ _CANNOT_START = Fault(
 )
 
 
-async def namespace_fault(temporal: Client) -> Fault | None:
+async def namespace_fault(temporal: Client, within: float = _TIMEOUT) -> Fault | None:
     """Check, with one query, that Temporal answers and has the namespace and the attributes."""
     try:
-        await asyncio.wait_for(temporal.count_workflows(_EVERY_ATTRIBUTE), _TIMEOUT)
+        await asyncio.wait_for(temporal.count_workflows(_EVERY_ATTRIBUTE), within)
     except TimeoutError:
         return UNREACHABLE
     except RPCError as error:
@@ -78,15 +79,15 @@ def fault_of(error: RPCError, namespace: str) -> Fault:
     }.get(error.status, UNREACHABLE)
 
 
-async def prepare_namespace(temporal: Client) -> Fault | None:
+async def prepare_namespace(temporal: Client, within: float = _PREPARING_TIMEOUT) -> Fault | None:
     """Register any missing search attribute if this process may. Return what is still wrong."""
-    if (fault := await namespace_fault(temporal)) != NO_ATTRIBUTES:
+    if (fault := await namespace_fault(temporal, within)) != NO_ATTRIBUTES:
         return fault
     try:
-        await asyncio.wait_for(register_search_attributes(temporal), 10 * _TIMEOUT)
+        await asyncio.wait_for(register_search_attributes(temporal), _PREPARING_TIMEOUT)
     except (RPCError, TimeoutError):
-        return await namespace_fault(temporal)  # another process may have come first
-    fault = await namespace_fault(temporal)
+        return await namespace_fault(temporal, within)  # another process may have come first
+    fault = await namespace_fault(temporal, within)
     return REGISTERING if fault == NO_ATTRIBUTES else fault
 
 

@@ -23,7 +23,7 @@ from ..workflows.notice import send_notice
 
 _log = logging.getLogger(__name__)
 _BATCH_SIZE = 32
-_PAUSE, _UPLOADS_PAUSE = 1, 60  # seconds
+_PAUSE, _TIDY_PAUSE = 1, 60  # seconds
 
 
 @dataclass(frozen=True)
@@ -44,11 +44,18 @@ class Dispatcher:
                     _log.warning("Cannot read the outbox: %s", error)
                 await watch.change(at_most=_PAUSE)
 
-    async def drop_expired_uploads(self) -> None:
+    async def keep_tidy(self) -> None:
         while True:
             with suppress(LedgerError):  # `run` reports an outage
-                await self.ledger.write(uploads.drop_expired)
-            await asyncio.sleep(_UPLOADS_PAUSE)
+                await self.drop_leftovers()
+            await asyncio.sleep(_TIDY_PAUSE)
+
+    async def drop_leftovers(self) -> None:
+        """Delete expired uploads, and the copies of commands that are decided or have expired."""
+        await self.ledger.write(uploads.drop_expired)
+        for tenant, name in await self.ledger.read(pending.keys, "command"):
+            if not await self.ledger.read(pending.undecided_request, tenant, name):
+                await self.ledger.write(pending.drop_pending, tenant, "command", name)
 
     async def run_batch(self, at: datetime | None = None) -> bool:
         """Run one batch of jobs. Return whether any succeeded, in which case there may be more."""

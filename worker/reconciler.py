@@ -106,16 +106,15 @@ class Reconciler:
 
     async def _resend_request(self, tenant: str, name: str, after_outage: bool) -> None:
         if not (sent := await self.ledger.read(pending.undecided_request, tenant, name)):
-            return await self.ledger.write(pending.drop_pending, tenant, "command", name)
+            return
         batch = sent.batch
         run = None if after_outage else await self._latest_run(batch.first.routing_key)
         if run and not run.close_time and run.start_time < sent.at:
-            return None  # that run has the request, and only waits for a worker
+            return  # that run has the request, and only waits for a worker
         handoff = await self.ledger.read(lookups.handoff, batch.first.routing_key)
         created = (each.packet for each in batch.commands if isinstance(each, Create))
         if packet := handoff.packet if handoff else next(created, None):
             await send_signal(self.temporal, self.task_queue, batch, packet)
-        return None
 
     async def _resend_notice(self, tenant: str, name: str) -> None:
         if (run := await self._latest_run(name)) is None:

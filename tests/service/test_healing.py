@@ -3,17 +3,21 @@
 import asyncio
 import shutil
 import sqlite3
+import time
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 
 import pytest
+from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
 from handoff_workbench.client._transport.signer import now
 from handoff_workbench.ledger import pending
 from handoff_workbench.ledger.outbox import due_jobs
 from handoff_workbench.service import components, readiness, temporal_health
+from handoff_workbench.service.settings import Settings
+from handoff_workbench.service.temporal_client import connect
 from handoff_workbench.service.temporal_server import DATABASE, temporal_server
-from handoff_workbench.worker import Reconciler
+from handoff_workbench.worker import Dispatcher, Reconciler
 from handoff_workbench.workflows import request_review
 
 from ..fake_servers import Receiver
@@ -58,6 +62,10 @@ async def running(temporal, tmp_path, **settings):
         service.tenant(tmp_path / "home") as live,
     ):
         yield live
+
+
+async def denied(_):
+    raise RPCError("Request unauthorized.", RPCStatusCode.PERMISSION_DENIED, b"")
 
 
 async def until_readiness_says(live, words):
@@ -128,16 +136,41 @@ async def test_a_pending_command_is_resent_only_if_its_workflow_is_gone(service,
         assert await signals_after_a_pass() == 2  # in a new run, after the review
         await own.start_worker()
         await live.reaches(handoff, "offered")
-        await reconciler.resend_commands()
+        await Dispatcher(deps.temporal, "", deps.ledger, "").drop_leftovers()
         assert await deps.ledger.read(pending.keys, "command") == []
+
+
+async def test_a_notice_that_was_given_up_is_not_kept_for_resending(live):
+    receiver, ledger = Receiver(), live.tenant.ledger
+    receiver.status = 307
+    await receiver.up()
+    await live.client("admin").set_destination("hook", "webhook", receiver.url())
+    await receiver.has(1)
+
+    async def is_dropped():
+        key = (live.tenant.name, receiver.got[0].headers["webhook-id"])
+        return key not in await ledger.read(pending.keys, "notice")
+
+    await eventually(is_dropped)
+    await receiver.down()
+
+
+async def test_a_start_needs_no_operator_and_outlasts_a_slow_answer(service, monkeypatch):
+    count = Client.count_workflows
+
+    async def slowly(*arguments):
+        await asyncio.sleep(temporal_health._TIMEOUT + 0.1)
+        return await count(*arguments)
+
+    monkeypatch.setattr(temporal_health, "register_search_attributes", denied)
+    monkeypatch.setattr(Client, "count_workflows", slowly)
+    temporal = await connect(service.address, Settings.model_construct())
+    assert temporal.namespace == "default"
 
 
 async def test_it_says_what_to_run_where_it_may_not_repair_and_then_carries_on(
     temporal, tmp_path, monkeypatch
 ):
-    async def denied(_):
-        raise RPCError("Request unauthorized.", RPCStatusCode.PERMISSION_DENIED, b"")
-
     monkeypatch.setattr(components, "_PAUSE", 0.5)
     await temporal.run("operator namespace create --namespace ours")
     async with running(temporal, tmp_path, temporal_namespace="ours") as live:
@@ -170,6 +203,12 @@ async def test_a_temporal_that_reads_but_cannot_write_is_not_ready(temporal, tmp
         create = live.tenant.sign_create()
         assert (await live.post(create)).status_code == 503
         await until_readiness_says(live, "cannot start a workflow")
+        # `handoff up` restarts such a Temporal, but not for a full disk, where it could not start.
+        await eventually(live.service.deps.readiness.temporal_is_failing)
+        live.service.deps.ledger.was_full = time.monotonic() + 3600
+        await until_readiness_says(live, "disk is full")
+        assert not await live.service.deps.readiness.temporal_is_failing()
+        live.service.deps.ledger.was_full = None
         rename("elsewhere", "current_executions")
         await until_readiness_says(live, '"ok"')
         await live.do(create)

@@ -1,13 +1,12 @@
 """Readiness is false while commands or ledger writes cannot succeed, and says why."""
 
 import asyncio
-from contextlib import closing
+from contextlib import AsyncExitStack, closing
 from dataclasses import replace
 from datetime import timedelta
 
-import psycopg
 import pytest
-from sqlalchemy import event, make_url
+from sqlalchemy import event, text
 
 from handoff_workbench.ledger import Ledger, LedgerError
 from handoff_workbench.ledger.write import uploads
@@ -16,6 +15,9 @@ from handoff_workbench.service.probes import serving_probes
 from handoff_workbench.worker import heartbeat
 
 from ..fake_servers import free_port
+from ..faults.chaos import require_small_disks
+from ..faults.cluster.disks import SmallDisk
+from ..faults.cluster.postgresql import PostgreSQL
 from ..live import eventually, serving
 from ..tenant import Tenant, batch_of
 
@@ -72,20 +74,57 @@ async def test_many_probes_share_one_check(live, monkeypatch):
     assert len(checks) == 1
 
 
-@pytest.mark.on_both_databases
-async def test_a_read_only_ledger_is_named(place, database):
+async def test_a_process_is_not_ready_before_its_first_check_ends(live, monkeypatch):
+    ended = asyncio.Event()
+
+    async def slow(_):
+        await ended.wait()
+
+    async def is_ready():
+        return not await it.faults(["ledger"])
+
+    monkeypatch.setattr(readiness, "write_fault", slow)
+    monkeypatch.setattr(readiness, "_WAIT_SECONDS", 0.05)
+    it = replace(live.service.deps).readiness
+    assert not await is_ready()
+    ended.set()
+    await eventually(is_ready)
+
+
+async def test_an_empty_or_read_only_file_is_named(place):
     with closing(Ledger(place)) as ledger:
         assert "is empty" in str(await readiness.write_fault(ledger))
         await Tenant.bootstrap(ledger, place)
         assert await readiness.write_fault(ledger) is None
-        if database == "sqlite":
-            set_pragma(ledger, "query_only=ON")
-        else:  # a standby refuses a write with the same error
-            with psycopg.connect(place, autocommit=True) as db:
-                name = make_url(place).database
-                db.execute(f"ALTER DATABASE {name} SET default_transaction_read_only = on")
-            ledger._database.engine.dispose()
+        set_pragma(ledger, "query_only=ON")
         assert "is read-only" in str(await readiness.write_fault(ledger))
+
+
+@pytest.mark.slow
+async def test_a_standby_a_full_disk_and_a_lost_replica_are_named(tmp_path, monkeypatch):
+    require_small_disks()
+    async with AsyncExitStack() as stack:
+        servers = await PostgreSQL(tmp_path, stack, SmallDisk, has_standby=True).start()
+        ledger = stack.enter_context(closing(Ledger(servers.url())))
+        await Tenant.bootstrap(ledger, servers.url())
+        assert await readiness.write_fault(ledger) is None
+        standby = servers._standby
+        with closing(Ledger(servers.url(standby.port), migrate=False)) as replica:
+            assert "is read-only" in str(await readiness.write_fault(replica))
+
+        with servers.primary.disk.nearly_full():
+            servers.primary.disk.fill()
+            with pytest.raises(LedgerError, match="No space left"):
+                await ledger.write(lambda db: db.execute(text("CREATE TABLE t AS SELECT 1")))
+            assert "disk is full" in str(await readiness.write_fault(ledger))
+        monkeypatch.setattr(readiness, "_FULL_SECONDS", 0)
+        assert await readiness.write_fault(ledger) is None
+
+        await standby.end()
+        with closing(Ledger(servers.url(), migrate=False, timeout=0.5)) as waiting:
+            fault = await readiness.write_fault(waiting)
+            await standby.start()  # so that the commit ends
+        assert "lost synchronous replica" in str(fault)
 
 
 async def test_a_ledger_with_room_for_a_probe_but_not_for_a_command_is_full(place, monkeypatch):
