@@ -67,8 +67,9 @@ class NotificationSender:
     @activity.defn
     async def deliver(self, delivery: Delivery) -> None:
         if not (target := await self.ledger.read(destinations.target_of, delivery)):
+            await self._forget(delivery)
             return
-        destination, trouble = delivery.destination, None
+        destination, trouble, is_last = delivery.destination, None, True
         try:
             if destination.kind == "email":
                 await self._send_mail(delivery, target)
@@ -79,13 +80,16 @@ class NotificationSender:
             trouble = f"{error.message}; {'given up' if is_last else 'to be tried again'}"
         attempt = Attempt(at=datetime.now(UTC), trouble=trouble)
         await self.ledger.write(destinations.note, delivery.tenant, destination.name, attempt)
-        if not trouble:  # the reconciler drops one that was given up
-            await self.ledger.write(pending.drop_pending, delivery.tenant, "notice", delivery.id)
-        else:
+        if is_last:
+            await self._forget(delivery)
+        if trouble:
             if is_last or activity.info().attempt == 1:
                 _log.warning("A notice to %s failed: %s", destination.name, trouble)
             benign = ApplicationErrorCategory.BENIGN  # or each attempt would log a stack trace
             raise ApplicationError(trouble, non_retryable=is_last, category=benign)
+
+    async def _forget(self, delivery: Delivery) -> None:
+        await self.ledger.write(pending.drop_pending, delivery.tenant, "notice", delivery.id)
 
     async def _send_mail(self, delivery: Delivery, target: Target) -> None:
         if self.mail is None:
