@@ -1,6 +1,8 @@
 """Commands to audit the service, to export the record and to erase attachments."""
 
 import sys
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
 
@@ -23,8 +25,9 @@ from ...core.evidence.bundle_check import CheckedBundle, check_export, check_rec
 from ...core.evidence.checkpoint import verifier_key
 from ...core.views.selection import Selection
 from ..options import Acks, As, IdempotencyKey, Json, Out, Reason, SignOnly, Work, parse_past_time
-from ..render.event_rows import as_csv, as_json_lines, rows_of
-from ..render.output import as_ascii, columns, output_path, say_written, show, write_chunks
+from ..render.event_rows import Row, as_csv, as_json_lines, rows_of
+from ..render.long_output import long_columns, print_long_json
+from ..render.output import as_ascii, output_path, say_written, show, write_chunks
 from ..runner import run_as
 
 Trace = Annotated[str | None, Option(metavar="ID", help="Only this trace id, or traceparent.")]
@@ -34,7 +37,7 @@ _WHEN = "a time, a date in UTC, or a duration ago, such as 30d."
 class _Report(NamedTuple):
     audit: Audit
     details: dict[str, object]
-    lines: list[str]
+    lines: Iterable[str]
 
 
 def audit(
@@ -82,14 +85,16 @@ def audit(
         "checkpoint": str(file),
         "verifier_key": verifier_key(trust.origin, found.lineage[-1].log_key),
     }
-    show(
-        as_json,
-        summary | details,
-        *lines,
+    if as_json:
+        print_long_json(summary | details)
+        return
+    sys.stdout.writelines(f"{line}\n" for line in lines)
+    print(
         f"The log has only grown since the last checkpoint, which had {found.grew_from:,} entries."
         if found.grew_from
         else "There was no earlier checkpoint, so this run cannot tell if the past was rewritten.",
         f"Kept the checkpoint in {display_path(file)}. Keep a copy where the service cannot reach.",
+        sep="\n",
     )
 
 
@@ -185,22 +190,28 @@ def erase(
 async def _audit_pipeline(
     client: Client, earlier: str | None, ack_files: list[Path], work: str | None, trace: str | None
 ) -> _Report:
-    acknowledgements = read_acknowledgements(*ack_files)
     session, scratch = session_of(client), DiskScratch()
+    acknowledgements = read_acknowledgements(*ack_files, scratch=scratch)
     async with downloaded(session.connection, Selection.of({"work": work, "trace": trace})) as file:
         bundle = read_bundle(read_chunks(file), scratch)
     checked = check_export(bundle, session.trust, acknowledgements, scratch)
     found = await client.checkpoint(earlier, also=bundle.log.checkpoint if bundle.log else None)
-    rows = [row for row in rows_of(checked) if is_under_policy(row.subject)]
-    table = [("ENTRY", "AT", "OF", "EVENT", "BY", "AMOUNT", "")]
-    for it in rows:
-        by, text = it.actor or "(service)", it.text and quoted(it.text, 60)
-        table.append((str(it.entry), it.at, it.subject, it.event, by, it.amount, text))
-    heading = (
-        f"The record of {len(bundle.subjects)} handoffs is authentic. In the order of the log:"
-    )
-    details: dict[str, object] = {"events": [each._asdict() for each in rows]}
-    return _Report(found, details, [heading, *columns(table, indent="  ")])
+
+    def rows() -> Iterator[Row]:
+        return (row for row in rows_of(checked) if is_under_policy(row.subject))
+
+    def lines() -> Iterator[str]:
+        count = len(bundle.subjects)
+        yield f"The record of {count} handoffs is authentic. In the order of the log:"
+        header = ("ENTRY", "AT", "OF", "EVENT", "BY", "AMOUNT", "")
+        yield from long_columns(chain([header], map(_cells, rows())), scratch)
+
+    return _Report(found, {"events": (each._asdict() for each in rows())}, lines())
+
+
+def _cells(it: Row) -> tuple[object, ...]:
+    by, text = it.actor or "(service)", it.text and quoted(it.text, 60)
+    return it.entry, it.at, it.subject, it.event, by, it.amount, text
 
 
 async def _audit_ledger(

@@ -1,9 +1,6 @@
 """Commands to verify a bundle and to export the trust file. Neither needs the service."""
 
-import json
 import sys
-from collections.abc import Callable, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -13,11 +10,11 @@ from ...client._admin.exports import load_bundle
 from ...client._local.acknowledgements import read_acknowledgements
 from ...client._local.home import Home
 from ...client._local.scratch import DiskScratch
-from ...core.base.model import Frozen
 from ...core.evidence.bundle_check import check_export
 from ...core.evidence.bundle_report import checks_made, taken_on_trust
 from ..options import Acks, AsAnyone, Json, Out
 from ..render.bundle_check import report_lines
+from ..render.long_output import Members, print_long_json
 from ..render.output import note, write_document
 
 
@@ -44,20 +41,14 @@ def verify_bundle(
     report = {
         "authentic": True,
         "verified": not checked.unverified,
-        "subjects": {link.id: link.state for link in links},
-        "receipts": _deferred(checked.receipts),
-        "statements": _deferred(checked.statements),
+        "subjects": Members((link.id, link.state) for link in links),
+        "receipts": Members((name, it.plain()) for name, it in checked.receipts.items()),
+        "statements": Members((name, it.plain()) for name, it in checked.statements.items()),
         "checks": {check.name.lower(): detail for check, detail in checks_made(checked).items()},
         "taken_on_trust": list(taken_on_trust(checked)),
         "trust": roots.fingerprint,
     }
-    json.dump(report, sys.stdout, indent=2, default=lambda load: load())
-    print()
-
-
-def _deferred(signed: Mapping[str, Frozen]) -> dict[str, Callable[[], object]]:
-    """Return a loader for each value, so that only the one being printed is in memory."""
-    return {name: partial(lambda key: signed[key].plain(), name) for name in signed}
+    print_long_json(report)
 
 
 def export_trust(out: Out = None, _name: AsAnyone = None, as_json: Json = False) -> None:

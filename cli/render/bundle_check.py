@@ -7,16 +7,17 @@ from ...core.evidence.bundle_check import CheckedBundle
 from ...core.evidence.bundle_report import checks_made, taken_on_trust
 from ...core.views.enforcement import authority_note
 from .descriptions import approval_text, receiver_text
+from .long_output import long_columns
 from .output import columns
 from .statements import statement_lines
 
 
-def summary_lines(checked: CheckedBundle) -> list[str]:
-    bundle, replay = checked.bundle, checked.replay
-    first = replay.handoff(bundle.subjects[0])
-    if first and len(bundle.subjects) == 1:
+def summary_lines(checked: CheckedBundle) -> Iterator[str]:
+    subjects, unverified = checked.bundle.subjects, len(checked.unverified)
+    first = checked.replay.handoff(subjects[0])
+    if first and len(subjects) == 1:
         heading = f"Verified: the record of {first.id}, with its receipt."
-        if checked.unverified:
+        if unverified:
             why = f"it ended as {first.state}" if first.is_final else f"it is still {first.state}"
             heading = f"The record of {first.id} is authentic. Its work was NOT verified: {why}."
         rows: list[Sequence[str]] = [
@@ -25,17 +26,21 @@ def summary_lines(checked: CheckedBundle) -> list[str]:
             ("approval", approval_text(first.ruling, first.approvals, first.void_votes)),
         ]
         rows += [("authority", authority_note(first.packet))] * first.packet.is_observed
+        yield from (heading, *columns(rows, indent="  "))
+        return
+    what = f"record of {len(subjects)} handoffs and grants"
+    if unverified:
+        yield f"The {what} is authentic. The work of {unverified} was NOT verified."
     else:
-        heading = f"Verified: the record of {len(bundle.subjects)} handoffs and grants."
-        links = (replay.delegation_chain(each)[-1] for each in bundle.subjects)
-        if checked.unverified:
-            heading = f"The record of {len(bundle.subjects)} handoffs and grants is authentic."
-            heading += f" The work of {len(checked.unverified)} was NOT verified."
-        rows = []
-        for it in links:
-            goal = quoted(handoff.packet.goal, 60) if (handoff := replay.handoff(it.id)) else ""
-            rows.append((it.id, it.state, f"{it.giver} > {it.holder}", goal))
-    return [heading, *columns(rows, indent="  ")]
+        yield f"Verified: the {what}."
+    yield from long_columns(_subject_rows(checked), checked.replay.scratch)
+
+
+def _subject_rows(checked: CheckedBundle) -> Iterator[Sequence[str]]:
+    for name in checked.bundle.subjects:
+        link, handoff = checked.replay.delegation_chain(name)[-1], checked.replay.handoff(name)
+        goal = quoted(handoff.packet.goal, 60) if handoff else ""
+        yield name, link.state, f"{link.giver} > {link.holder}", goal
 
 
 def report_lines(checked: CheckedBundle) -> Iterator[str]:
