@@ -4,20 +4,26 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import suppress
+from weakref import WeakValueDictionary
 
 from fastapi import Response
 from fastapi.responses import StreamingResponse
-from starlette.types import Receive, Scope, Send
+from sqlalchemy import Connection
+from starlette.types import Message, Receive, Scope, Send
 
 from ..client._local.scratch import DiskScratch
+from ..core.authority.refusals import Refused
 from ..core.base import limits
 from ..ledger import Ledger
 from ..ledger.export.steps import Reading, Steps, Work
+from ..ledger.export.subjects import require_same_access
 from ..ledger.read import Reader
 from .rate import RateLimited
 
 CHUNK_BYTES = limits.MIB
 _LONGEST_SILENCE = 5  # seconds; clients and proxies give up on a reply that stalls
+_STALL_SECONDS = 120  # for a client to take a chunk, or it would keep its place for ever
 _RETRY_AFTER = 10  # seconds
 
 
@@ -26,13 +32,20 @@ class Exports:
 
     def __init__(self) -> None:
         self._turn = asyncio.Lock()
+        self._own_turns = WeakValueDictionary[tuple[str, str], asyncio.Lock]()
         self._downloads = Counter[tuple[str, str]]()
 
     async def run(
-        self, ledger: Ledger, tenant: str, work: Callable[[Reading], Work[None]]
+        self, ledger: Ledger, reader: Reader, work: Callable[[Reading], Work[None]]
     ) -> AsyncGenerator[bytes, None]:
         """Yield the JSON that `work` writes, with white space while it is long in coming."""
-        steps = Steps(Reading(tenant, DiskScratch()), work)
+        steps = Steps(Reading(reader.tenant, DiskScratch()), work)
+        own_turn = self._own_turns.setdefault(_who(reader), asyncio.Lock())
+
+        def advance(db: Connection) -> bytes:
+            require_same_access(db, reader)
+            return steps.advance(db)
+
         chunk = await ledger.read(steps.advance)
         has_begun, sent_at = False, time.monotonic()
         while not steps.is_done:
@@ -41,8 +54,9 @@ class Exports:
             if len(chunk) >= CHUNK_BYTES or is_overdue:
                 yield chunk or b" "
                 chunk, sent_at = b"", time.monotonic()
-            async with self._turn:  # however many there are, they take one reader thread
-                chunk += await ledger.read(steps.advance)
+            # All exports share one reader thread, and each identity has one place in the queue.
+            async with own_turn, self._turn:
+                chunk += await ledger.read(advance)
         yield chunk
 
     async def respond(
@@ -75,15 +89,25 @@ class _Download(StreamingResponse):
         unbuffered = {"X-Accel-Buffering": "no"}
         super().__init__(body(), headers=unbuffered | headers, media_type="application/json")
         self._rest, self._downloads = rest, downloads
-        self._who = reader.tenant, reader.identity.name
+        self._who = _who(reader)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_in_time(message: Message) -> None:
+            async with asyncio.timeout(_STALL_SECONDS):
+                await send(message)
+
         self._downloads[self._who] += 1
         try:
             if self._downloads[self._who] > limits.EXPORTS_EACH:
                 detail = f"more large exports at once than the limit of {limits.EXPORTS_EACH}"
                 raise RateLimited(detail, _RETRY_AFTER)
-            await super().__call__(scope, receive, send)
+            # The server drops the connection of a response that is left unfinished.
+            with suppress(Refused, TimeoutError):
+                await super().__call__(scope, receive, send_in_time)
         finally:
             self._downloads -= Counter([self._who])
             await self._rest.aclose()
+
+
+def _who(reader: Reader) -> tuple[str, str]:
+    return reader.tenant, reader.identity.name

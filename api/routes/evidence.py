@@ -66,7 +66,7 @@ async def _bundle_chunks(
 ) -> AsyncGenerator[bytes, None]:
     await service.update_audit_log(reader.tenant)
     work = partial(write_bundle, reader=reader, selection=selection, keyring=service.keyring)
-    return service.exports.run(service.ledger, reader.tenant, work)
+    return service.exports.run(service.ledger, reader, work)
 
 
 @router.get(
@@ -80,7 +80,7 @@ async def get_statement(handoff: HandoffId, reader: TheReader, service: TheServi
 async def sign_statement(service: Service, reader: Reader, handoff_id: str) -> Envelope:
     await service.update_audit_log(reader.tenant)
     work = partial(write_statement, reader=reader, name=handoff_id, keyring=service.keyring)
-    chunks = service.exports.run(service.ledger, reader.tenant, work)
+    chunks = service.exports.run(service.ledger, reader, work)
     return Envelope.model_validate_json(b"".join([chunk async for chunk in chunks]))
 
 

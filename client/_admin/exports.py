@@ -3,13 +3,15 @@
 import asyncio
 import io
 import os
-import tempfile
+import shutil
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
+from tempfile import TemporaryFile, gettempdir
 from typing import IO, Any, Literal
 
-from ...core.base.errors import InvalidInput, NotVerified
+from ...core.base import limits
+from ...core.base.errors import InvalidInput, NotVerified, TooLarge
 from ...core.base.json_reader import JsonReader
 from ...core.base.model import LinkId, Reply
 from ...core.base.scratch import Scratch
@@ -30,28 +32,41 @@ class _Outline(Reply):
     seal: Literal[True]
 
 
+class _Text(io.BytesIO):
+    def write(self, data: Any, /) -> int:
+        try:
+            limits.within_bytes("the export", self.tell() + len(data), limits.EXPORT_TEXT_BYTES)
+        except TooLarge as error:
+            raise TooLarge(f"{error}. Pass `out=` to write it to a file.") from None
+        return super().write(data)
+
+
 async def export_bundle(
     connection: Connection, wanted: Mapping[str, Any], out: AnyPath | None
 ) -> str:
     """Return the bundle's text, or write it to `out` and return that path."""
     selection = Selection.of(wanted)
     if out is None:
-        await _download(connection, selection, text := io.BytesIO())
+        await _download(connection, selection, text := _Text())
         return text.getvalue().decode()
-    with writing(Path(out), private=selection.full) as file:
-        await _download(connection, selection, file)
+    path = Path(out)
+    # The download has no name on disk, so a process that is killed leaves none of it behind.
+    with writing(path, private=selection.full) as file, TemporaryFile(dir=path.parent) as whole:
+        await _download(connection, selection, whole)
+        whole.seek(0)
+        await asyncio.to_thread(shutil.copyfileobj, whole, file)
     return os.fspath(out)
 
 
 @asynccontextmanager
 async def downloaded(connection: Connection, selection: Selection) -> AsyncIterator[IO[bytes]]:
     """Yield a temporary file that holds the whole bundle."""
-    with tempfile.TemporaryFile() as file:
+    with TemporaryFile() as file:
         try:
             await _download(connection, selection, file)
             file.seek(0)
         except OSError as error:
-            raise file_error(tempfile.gettempdir(), "write to", error) from None
+            raise file_error(gettempdir(), "write to", error) from None
         yield file
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from . import limits
-from .encoding import parse_json
+from .encoding import check_nesting, parse_json
 from .errors import InvalidInput
 
 _SPACE = re.compile(r"[ \t\r\n]*")
@@ -23,6 +23,7 @@ class JsonReader:
     def __init__(self, chunks: Iterable[str]) -> None:
         self._chunks = iter(chunks)
         self._text, self._at, self._lines_before = "", 0, 0
+        self._depth = 0
 
     def peek(self) -> str:
         """Return the next character that is not white space, or "" at the end."""
@@ -48,7 +49,7 @@ class JsonReader:
                 source = self._text[self._at : end]
                 if not (self._is_near_end(end) and self._read_more()):
                     self._at += len(source)
-                    return parse_json(source)
+                    return self._parse(source)
 
     def items(self) -> Iterator[int]:
         """Yield each index of a list. Read the item before asking for the next."""
@@ -69,13 +70,20 @@ class JsonReader:
 
     def _members(self, opening: str, closing: str) -> Iterator[int]:
         self._take(opening)
-        index = 0
+        index, self._depth = 0, self._depth + 1
         while self.peek() != closing:
             if index:
                 self._take(",")
             yield index
             index += 1
         self._take(closing)
+        self._depth -= 1
+
+    def _parse(self, source: str) -> Any:
+        value = parse_json(source)
+        if source.count("{") + source.count("[") + self._depth > limits.NESTING:
+            check_nesting(value, self._depth)
+        return value
 
     def _take(self, mark: str) -> None:
         if self.peek() != mark:

@@ -1,5 +1,6 @@
 """The receipt: the service's signed statement of a verified handoff, and of all below it."""
 
+import hashlib
 from collections.abc import Iterable
 
 from ..base import limits
@@ -104,7 +105,7 @@ def receipt_of(handoff: Handoff, records: Records) -> Receipt:
         output=handoff.output,
         evidence=handoff.evidence,
         notes=handoff.notes,
-        below=below_of(handoff, records),
+        below=below_of(handoff, Children(records.children(handoff.id)), records),
         verifier=handoff.last.actor,
         verified_at=handoff.last.at,
         events=handoff.events,
@@ -113,12 +114,33 @@ def receipt_of(handoff: Handoff, records: Records) -> Receipt:
     )
 
 
-def below_of(handoff: Handoff, records: Records) -> Below:
-    children = [
-        Child(handoff=it.id, digest=it.digest, state=it.state, head=it.head, receipt=receipt)
-        for it, receipt in records.children(handoff.id)
-    ]
-    children.sort(key=lambda each: each.handoff)
+class Children:
+    """A running summary of a handoff's children. Add them in order of id."""
+
+    def __init__(self, children: Iterable[tuple[Handoff, str | None]] = ()) -> None:
+        self.count, self.listed, self._hash = 0, list[Child](), hashlib.sha256(b"[")
+        for child in children:
+            self.add(child)
+
+    def add(self, with_receipt: tuple[Handoff, str | None], /) -> None:
+        it, receipt = with_receipt
+        child = Child(
+            handoff=it.id, digest=it.digest, state=it.state, head=it.head, receipt=receipt
+        )
+        self._hash.update(b"," * bool(self.count) + child.canonical())
+        self.count += 1
+        if self.count <= limits.RECEIPT_CHILDREN:
+            self.listed.append(child)
+
+    @property
+    def digest(self) -> str:
+        """What `digest_of_children` gives for all of them."""
+        whole = self._hash.copy()
+        whole.update(b"]")
+        return f"sha256:{whole.hexdigest()}"
+
+
+def below_of(handoff: Handoff, children: Children, records: Records) -> Below:
     spend = {
         counter: Spend.of(
             balance.model_dump(include=set(Spend.model_fields))
@@ -127,10 +149,7 @@ def below_of(handoff: Handoff, records: Records) -> Below:
         for counter, balance in records.balances(handoff.id).items()
     }
     return Below(
-        spend=spend,
-        children=children[: limits.RECEIPT_CHILDREN],
-        count=len(children),
-        digest=digest_of_children(children),
+        spend=spend, children=children.listed, count=children.count, digest=children.digest
     )
 
 

@@ -287,7 +287,7 @@ class Replay:
         return not all(self.handoffs[each].is_final for each in self._listed("children", link_id))
 
     def children(self, handoff_id: str) -> Iterator[tuple[Handoff, str | None]]:
-        for name in self._listed("children", handoff_id):
+        for name in sorted(self._listed("children", handoff_id)):
             receipt = self.receipts.get(name)
             yield self.handoffs[name], digest_of(receipt) if receipt else None
 

@@ -23,7 +23,7 @@ from ..state.handoff import Handoff
 from ..state.lifecycle import State
 from ..terms.budgets import MONEY, Balance
 from ..terms.metering import model_use
-from .receipt import Below, below_of, digest_of_children
+from .receipt import Below, Children, below_of, digest_of_children
 from .replay import Replay
 
 Ending = Literal["denied", "cancelled", "expired", "failed", "revoked"]
@@ -104,7 +104,7 @@ class OwnWork:
         for item in items:
             self.add(item)
 
-    def add(self, item: ActionRecord | Metered) -> None:
+    def add(self, item: ActionRecord | Metered, /) -> None:
         if isinstance(item, Metered):
             self._requests += 1
             self._tokens += item.input_tokens + item.output_tokens
@@ -142,7 +142,7 @@ class _Actions:
 
 
 def statement_of(
-    handoff: Handoff, work: OwnWork, records: Records, log_size: int, key: str
+    handoff: Handoff, work: OwnWork, children: Children, records: Records, log_size: int, key: str
 ) -> Statement:
     """Build the statement. `records` must have the handoff's whole tree, as of `log_size`."""
     packet = handoff.packet
@@ -163,7 +163,7 @@ def statement_of(
         done=work.done.stated(),
         unknown=work.unknown.stated(),
         model_use=work.model_use(),
-        below=below_of(handoff, records),
+        below=below_of(handoff, children, records),
         log_size=log_size,
         signer_key=key,
     )
@@ -175,7 +175,8 @@ def require_same_ending(stated: Statement, name: str, replay: Replay) -> Stateme
     if handoff is None or handoff.state not in ENDINGS:
         raise NotVerified("the events show no such ending")
     work, key = OwnWork(replay.work_under(name)), replay.service_keys().key.id
-    expected = statement_of(handoff, work, replay, stated.log_size, key)
+    children = Children(replay.children(name))
+    expected = statement_of(handoff, work, children, replay, stated.log_size, key)
     rest = {name: getattr(stated, name) for name in ("done", "unknown", "model_use", "below")}
     if stated != expected.replace(**rest):
         raise NotVerified("it does not match the events")

@@ -48,6 +48,10 @@ class Selection(Frozen):
             raise InvalidInput("since must be earlier than until")
         return self
 
+    @property
+    def filters_authority(self) -> bool:
+        return self.amount is not None or self.capability is not None
+
     def admits(self, handoff: Handoff) -> bool:
         """Apply the filters on authority. The ledger's query applies the rest."""
         authority, wanted = handoff.packet.authority, self.capability

@@ -1,8 +1,9 @@
 """Signing the statements of handoffs that ended without a verified result."""
 
-from collections.abc import Collection, Iterable, Iterator, MutableMapping
+from collections.abc import Callable, Collection, Iterable, Iterator, MutableMapping
 from itertools import chain
 from math import inf
+from typing import TypeVar
 
 from sqlalchemy import case, select
 
@@ -12,6 +13,7 @@ from ...core.base.errors import TooLarge
 from ...core.base.ids import is_action, is_handoff
 from ...core.crypto.envelope import Envelope, PayloadType, sign
 from ...core.crypto.keys import SigningKey
+from ...core.evidence.receipt import Children
 from ...core.evidence.replay import Replay
 from ...core.evidence.statement import ENDINGS, OwnWork, statement_of
 from ...core.identity.service_keys import Keyring
@@ -19,14 +21,18 @@ from ...core.protocol.events import Event, Metered
 from ...core.rules.records import Records
 from ...core.state import access
 from ...core.state.action import ActionRecord
+from ...core.state.handoff import Handoff
 from .. import lookups
 from ..audit_log import latest_checkpoint
-from ..db.tables import actions, events
+from ..db.tables import actions, events, handoffs, links
 from ..read.handoffs import status
 from ..read.reader import Reader
+from ..write.appending import last_cursor
 from .record import Record
 from .steps import Reading, Work, batches
 from .subjects import with_trees
+
+T = TypeVar("T")
 
 
 def write_statement(reading: Reading, reader: Reader, name: str, keyring: Keyring) -> Work[None]:
@@ -74,20 +80,25 @@ class Statements:
         or if it has more than `most_replayed` events.
         """
         for name in names:
-            work = yield from _summed(self._work_in_tables(name))
-            self._sign(name, work, self._reading.stored)
+            work, children = OwnWork(), Children()
+            yield from _each(self._work_in_tables(name), work.add)
+            yield from _each(self._children_in_tables(name), children.add)
+            self._sign(name, work, children, self._reading.stored)
             yield b""
         changed = (yield from self._changed(set(names))) if names else ()
         if changed:
             self._signed.update(dict.fromkeys(changed))
             replay = yield from self._replayed(changed, most_replayed)
             for name in changed:
-                self._sign(name, (yield from _summed(replay.work_under(name))), replay)
+                work, children = OwnWork(), Children()
+                yield from _each(replay.work_under(name), work.add)
+                yield from _each(replay.children(name), children.add)
+                self._sign(name, work, children, replay)
                 yield b""
 
-    def _sign(self, name: str, work: OwnWork, records: Records) -> None:
+    def _sign(self, name: str, work: OwnWork, children: Children, records: Records) -> None:
         if (handoff := records.handoff(name)) and handoff.is_final:
-            stated = statement_of(handoff, work, records, self._size, self._key.public.id)
+            stated = statement_of(handoff, work, children, records, self._size, self._key.public.id)
             self._signed[name] = sign(PayloadType.STATEMENT, stated, self._key)
 
     def _work_in_tables(self, name: str) -> Iterator[ActionRecord | Metered | None]:
@@ -102,30 +113,38 @@ class Statements:
             fact = row.body and Event.model_validate_json(row.body).fact
             yield fact if isinstance(fact, Metered) else None
 
+    def _children_in_tables(self, name: str) -> Iterator[tuple[Handoff, str | None]]:
+        names = sorted(self._reading.db.scalars(select(links.c.id).filter_by(parent=name)))
+        for batch in batches(names):
+            query = lookups.WITH_RECEIPTS.where(handoffs.c.id.in_(batch))
+            yield from lookups.with_receipts(self._reading.db.execute(query).all())
+
     def _changed(self, names: set[str]) -> Work[set[str]]:
         """Return those links whose trees have an event beyond the log's first `size` entries."""
         reading, changed = self._reading, set[str]()
         ours = select(*events.c["subject", "under"]).filter_by(tenant=reading.tenant)
         # In this order, so that an event that is numbered meanwhile is not missed.
         unnumbered = reading.db.execute(ours.filter_by(cursor=None)).all()
-        for page in chain(batches(unnumbered), reading.pages(ours, events.c.cursor, self._size)):
+        # No further, or a busy tenant could keep this loop going.
+        so_far = ours.where(events.c.cursor <= last_cursor(reading.db, reading.tenant))
+        for page in chain(batches(unnumbered), reading.pages(so_far, events.c.cursor, self._size)):
             stored, touched = reading.stored, {it for row in page for it in row[:2] if it}
             touched |= {it.link for it in stored.actions([*filter(is_action, touched)]).values()}
-            links = (it for it in touched if is_handoff(it))
-            changed |= names & {link.id for it in links for link in stored.chain(it)}
+            chains = map(stored.chain, filter(is_handoff, touched))
+            changed |= names & {link.id for each in chains for link in each}
             yield b""
         return changed
 
     def _replayed(self, tops: Iterable[str], most: float) -> Work[Replay]:
         reading = self._reading
-        links = yield from with_trees(reading, tops, self._size)
+        trees = yield from with_trees(reading, tops, self._size)
         record, trust = Record(reading, self._size), lookups.trust(reading.db, reading.tenant)
         assert trust, "its reader is enrolled"
-        for nothing in record.gather(links):
+        for nothing in record.gather(trees):
             if record.count > most:
                 raise TooLarge(f"it has more than {most:,} events")
             yield nothing
-        replay = Replay(trust, links, reading.scratch)
+        replay = Replay(trust, trees, reading.scratch)
         for entry in record.entries():
             if entry.events[0].rules < versions.TRUE_IS_RECORDED_AS_TRUE:
                 replay.apply(entry)  # slower, but only the command has the terms as signed
@@ -135,10 +154,8 @@ class Statements:
         return replay
 
 
-def _summed(items: Iterable[ActionRecord | Metered | None]) -> Work[OwnWork]:
-    work = OwnWork()
+def _each(items: Iterable[T | None], add: Callable[[T], None]) -> Work[None]:
     for item in items:
         if item:
-            work.add(item)
+            add(item)
         yield b""
-    return work

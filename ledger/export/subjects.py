@@ -1,6 +1,7 @@
 """The links that an export is the record of, and who may export them."""
 
 from collections.abc import Collection, Iterable, Iterator
+from datetime import UTC, datetime
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -11,6 +12,8 @@ from ...core.base import limits
 from ...core.base.errors import TooLarge
 from ...core.base.scratch import IN_MEMORY
 from ...core.base.times import to_iso
+from ...core.protocol.authentication import require_usable_key
+from ...core.protocol.logins import login_expired_error
 from ...core.state import access
 from ...core.views.selection import Selection
 from ..db.tables import actions, events, handoffs, links
@@ -50,7 +53,9 @@ def select_subjects(
         for link in batch:
             _require_export_access(reading.stored, reader, link, selection.full)
             yield b""
-        for child in _children(reading, batch, size):
+        for number, child in enumerate(_children(reading, batch, size), start=1):
+            if number % _IDS == 0:
+                yield b""
             if selection.tree and child.subject not in cursors:
                 cursors[child.subject] = child.cursor
                 queue.append(child.subject)
@@ -63,6 +68,17 @@ def select_subjects(
         partial |= above
     in_order = sorted(cursors, key=lambda it: cursors[it] or 0)
     return Subjects(in_order, sorted(cursors.keys() - partial))
+
+
+def require_same_access(db: Connection, reader: Reader) -> None:
+    """Refuse a reader who has lost a key, a login or a role. An export may outlast its token."""
+    stored, name = SqlRecords(db, reader.tenant), reader.identity.name
+    identity = stored.members([name])[name]
+    require_usable_key(identity, reader.token.signer_key, datetime.now(UTC))
+    if identity.login and not stored.is_logged_in(identity):
+        raise login_expired_error(name)
+    if not set(reader.identity.roles) <= set(identity.roles):
+        raise refuse(Code.NOT_ALLOWED, f"{name} lost a role during the export", "Try again.")
 
 
 def may_export(db: Connection, reader: Reader, selection: Selection) -> bool:
@@ -120,6 +136,8 @@ def _candidates(reading: Reading, reader: Reader, selection: Selection) -> Itera
 
 
 def _admits(reading: Reading, reader: Reader, selection: Selection, name: str) -> bool:
+    if access.reads_every_handoff(reader.identity) and not selection.filters_authority:
+        return True  # without loading it, since the caller hears nothing until all are chosen
     handoff = reading.stored.handoff(name)
     return (
         handoff is not None
@@ -129,6 +147,8 @@ def _admits(reading: Reading, reader: Reader, selection: Selection, name: str) -
 
 
 def _require_export_access(stored: SqlRecords, reader: Reader, name: str, full: bool) -> None:
+    if access.is_admin_or_auditor(reader.identity) and not full:
+        return
     identity, handoff = reader.identity, stored.handoff(name)
     link = handoff.delegation if handoff else stored.chain(name)[-1]
     advice = f"Ask {link.principal}, or an auditor."

@@ -6,6 +6,8 @@ import random
 import pytest
 
 from handoff_workbench.cli.render.bundle_check import report_lines
+from handoff_workbench.cli.render.long_output import Members, long_columns, print_long_json
+from handoff_workbench.cli.render.output import columns
 from handoff_workbench.client import InvalidInput, NotVerified
 from handoff_workbench.client._admin.exports import load_bundle
 from handoff_workbench.client._local import scratch
@@ -113,6 +115,26 @@ def test_a_key_that_appears_twice_is_refused_at_every_level():
     ]:
         with pytest.raises(InvalidInput, match="appears twice"):
             on_disk(text.replace(before, f"{before}{twice},", 1))
+
+
+def test_nesting_is_counted_from_the_top_of_the_file():
+    def nested(levels):
+        attachment = f'{{"salt": "{"a" * 22}", "content": {"[" * levels}{"]" * levels}}}'
+        return TEXT.replace("{", f'{{"attachments": [{attachment}],', 1)
+
+    assert read_bundle(chunked(nested(limits.NESTING - 3))).attachments
+    for levels in (limits.NESTING - 2, 100_000):
+        with pytest.raises(InvalidInput, match="nested deeper than the limit"):
+            read_bundle(chunked(nested(levels)))
+
+
+def test_long_output_looks_like_any_other(capsys):
+    rows = [("a", 100, "x\n"), ("longer", 1, "")]
+    assert list(long_columns(iter(rows), DiskScratch())) == columns(rows, indent="  ")
+    data = {"list": [{"a": ["\x1b\n", {}]}, 1], "object": {"é": [2], "b": None}, "none": []}
+    lazy = {"list": iter(data["list"]), "object": Members(data["object"].items()), "none": iter([])}
+    print_long_json(lazy | {"plain": data})
+    assert capsys.readouterr().out == json.dumps(data | {"plain": data}, indent=2) + "\n"
 
 
 def test_a_value_without_an_end_is_refused_at_the_limit(monkeypatch):

@@ -5,6 +5,7 @@ import json
 import stat
 from datetime import UTC, datetime, timedelta
 
+import httpx2
 import pytest
 
 from handoff_workbench.api import exporting
@@ -92,11 +93,87 @@ async def test_a_download_that_breaks_off_leaves_the_earlier_file(
     assert (names_in(folder), file.read_text()) == (["bundle.json"], "earlier")
 
 
-async def test_one_identity_has_only_a_few_large_exports_at_once(live, monkeypatch):
-    def endless(*_, **__):
-        while True:
-            yield b" " * 4096
+async def test_nothing_is_on_disk_by_name_until_the_download_is_whole(live, folder, monkeypatch):
+    def watched(*arguments, **named):
+        for piece in bundle.write_bundle(*arguments, **named):
+            yield piece
+            if b'"seal"' in piece:
+                seen.extend(it.stat().st_size for it in folder.rglob("*") if it.is_file())
 
+    handoff, seen = await live.tenant.reach("verified"), []
+    monkeypatch.setattr(evidence, "write_bundle", watched)
+    await live.client("audrey").export(handoff.id, full=True, out=folder / "bundle.json")
+    assert set(seen) == {0}  # which is all that a killed process would leave
+
+
+async def test_text_that_is_too_large_for_memory_is_refused(live, folder, monkeypatch):
+    handoff, client = await live.tenant.reach("verified"), live.client("audrey")
+    monkeypatch.setattr(limits, "EXPORT_TEXT_BYTES", 16 * limits.KIB)
+    with pytest.raises(InvalidInput, match=r"16 KiB.*`out=`"):
+        await client.export(handoff.id)
+    await client.export(handoff.id, out=folder / "bundle.json")
+
+
+def endless(*_, **__):
+    while True:
+        yield b" " * 4096
+
+
+@pytest.mark.parametrize("loss", ["identity", "key", "role"])
+async def test_a_download_ends_when_its_reader_loses_access(live, monkeypatch, loss):
+    tenant, handoff = live.tenant, await live.tenant.reach("created")
+    monkeypatch.setattr(evidence, "write_bundle", endless)
+    asking = {"params": {"link": handoff.id}, "headers": await live.bearer("audrey")}
+    async with live.http.stream("GET", "/v1/export", **asking) as response:
+        if loss == "role":
+            await tenant.by_admin("amend", identity="audrey", drop_roles=["auditor"])
+        else:
+            which = {"public_key": tenant.signers["audrey"].key.public.id} if loss == "key" else {}
+            await tenant.register(tenant.sign_revoke("admin", "audrey", **which))
+        with pytest.raises(httpx2.RemoteProtocolError):
+            await anext(response.aiter_bytes(32 * limits.MIB))  # more than the sockets hold
+
+
+async def test_a_reader_that_stalls_gives_up_its_place(live, monkeypatch):
+    handoff = await live.tenant.reach("verified")
+    monkeypatch.setattr(limits, "EXPORTS_EACH", 1)
+    monkeypatch.setattr(exporting, "_STALL_SECONDS", 0.2)
+    monkeypatch.setattr(steps, "STEP_BYTES", limits.MIB)
+
+    async def is_served():
+        async with live.http.stream("GET", "/v1/export", **asking) as response:
+            return response.status_code == 200
+
+    monkeypatch.setattr(evidence, "write_bundle", endless)
+    asking = {"params": {"link": handoff.id}, "headers": await live.bearer("audrey")}
+    async with live.http.stream("GET", "/v1/export", **asking):
+        monkeypatch.setattr(evidence, "write_bundle", bundle.write_bundle)
+        monkeypatch.setattr(steps, "STEP_BYTES", 1024)
+        await eventually(is_served)
+
+
+async def test_identities_take_turns_however_many_exports_each_has(tenant):
+    exports, order = exporting.Exports(), []
+
+    async def export(name):
+        def work(_):
+            yield b" " * 4096  # the first step does not wait
+            for _ in range(5):
+                order.append(name)
+                yield b" " * 4096
+
+        async for _ in exports.run(tenant.ledger, readers[name], work):
+            if not order:
+                await everyone.wait()
+
+    names = [*["admin"] * 6, "ana"]
+    readers = {name: await tenant.reader(name) for name in set(names)}
+    everyone = asyncio.Barrier(len(names))
+    await asyncio.gather(*map(export, names))
+    assert order[:15].count("ana") == 5
+
+
+async def test_one_identity_has_only_a_few_large_exports_at_once(live, monkeypatch):
     handoff = await live.tenant.reach("verified")
     monkeypatch.setattr(limits, "EXPORTS_EACH", 1)
 

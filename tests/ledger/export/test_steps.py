@@ -73,11 +73,17 @@ async def test_work_between_the_steps_changes_nothing_in_it(tenant, shortest_ste
     assert said(check_export(read_bundle(text), tenant.trust).bundle) == said(expected)
 
 
-async def test_no_step_grows_with_the_number_of_actions(tenant, shortest_steps):
-    async def busiest_step(actions):
-        handoff = await tenant.started(await tenant.funded(100), "reviewer", paying(50))
-        for _ in range(actions):
-            await pay(tenant, handoff, 1)
+async def hand_on(tenant, parent, money):
+    terms = {"parent": parent, "receiver": "eve", "authority": paying(money)}
+    await tenant.accepted(tenant.sign_create("reviewer", **terms))
+
+
+@pytest.mark.parametrize("work", [pay, hand_on])
+async def test_no_step_grows_with_the_actions_or_the_children(tenant, shortest_steps, work):
+    async def busiest_step(count):
+        handoff = await tenant.started(await tenant.funded(100), "reviewer", paying(50, 1))
+        for _ in range(count):
+            await work(tenant, handoff, 1)
         await tenant.accepted(tenant.sign_revoke("ana", handoff))
         await tenant.ledger.write(audit_log.sequence, tenant.name, KEYRING)
         export, measures = await begun(tenant, link=handoff.id, full=True), []
@@ -86,7 +92,7 @@ async def test_no_step_grows_with_the_number_of_actions(tenant, shortest_steps):
             queries, rows = [], []
             event.listen(db, "before_cursor_execute", lambda *_: queries.append(1))
             driver = db.connection.driver_connection
-            driver.row_factory = lambda _, row: rows.append(1) or row
+            driver.row_factory = lambda _, row: rows.extend(row[1:2]) or row  # not bare ids
             export.advance(db)
             driver.row_factory = None
             measures.append((len(queries), len(rows)))
