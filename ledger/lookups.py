@@ -3,7 +3,7 @@
 Every command runs these several times, so their statements are built once, at import.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -87,9 +87,8 @@ _DESTINATION = _find(tables.destinations.c.name, by="tenant name")
 _GRANT = _find(tables.grants.c.body, by="tenant id")
 _TRANSFERS = _find(links.c.body, by="tenant parent").where(links.c.is_transfer.is_(True))
 _OPEN_CHILD = _find(links.c.id, by="parent").where(links.c.is_open.is_(True)).limit(1)
-_CHILDREN = select(handoffs.c.body, handoffs.c.receipt).where(
-    handoffs.c.id.in_(_find(links.c.id, by="parent"))
-)
+WITH_RECEIPTS = select(*handoffs.c["id", "body", "receipt"])
+_CHILDREN = WITH_RECEIPTS.where(handoffs.c.id.in_(_find(links.c.id, by="parent")))
 _CHAIN = _chain()
 _BUDGET_COLUMNS = budgets.c.keys()
 _BUDGETS = _find(*budgets.c, by="tenant link")
@@ -272,12 +271,8 @@ class SqlRecords:
     def has_open_child(self, link_id: str) -> bool:
         return self._one(_OPEN_CHILD, parent=link_id) is not None
 
-    def children(self, handoff_id: str) -> list[tuple[Handoff, str | None]]:
-        rows = self._rows(_CHILDREN, parent=handoff_id)
-        return [
-            (Handoff.model_validate_json(body), it and Envelope.model_validate_json(it).digest)
-            for body, it in rows
-        ]
+    def children(self, handoff_id: str) -> Iterator[tuple[Handoff, str | None]]:
+        return with_receipts(self._rows(_CHILDREN, parent=handoff_id))
 
     def balances(self, link_id: str) -> dict[str, Balance]:
         locking = self.locking and self.db.dialect.name != "sqlite"
@@ -355,6 +350,12 @@ def _service_keys(rotation: str | None, trust: str | None) -> ServiceKeys:
 def parsed(body: str, model: type[M]) -> M:
     """Parse a row's body. Only the parsing is cached: every read still goes to the database."""
     return model.model_validate_json(body)
+
+
+def with_receipts(rows: Iterable[Sequence[Any]]) -> Iterator[tuple[Handoff, str | None]]:
+    """Parse rows of `WITH_RECEIPTS`, in Python's order of id whatever the database's collation."""
+    for _, body, it in sorted(map(tuple, rows)):
+        yield Handoff.model_validate_json(body), it and Envelope.model_validate_json(it).digest
 
 
 def _parsed(model: type[M], body: str | None) -> M | None:

@@ -112,9 +112,9 @@ def _finite(digits: str) -> float:
     return number if math.isfinite(number) else _not_a_number(digits)
 
 
-def check_nesting(value: Any) -> None:
+def check_nesting(value: Any, levels_above: int = 0) -> None:
     level = [value]
-    for _ in range(limits.NESTING + 1):
+    for _ in range(limits.NESTING + 1 - levels_above):
         containers = [item for item in level if isinstance(item, dict | list)]
         if not containers:
             return

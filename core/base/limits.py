@@ -20,6 +20,7 @@ ACTION_BYTES = 8 * KIB  # without its arguments, which are an attachment
 FILE_BYTES = 2 * MIB
 JSON_VALUE_BYTES = 64 * MIB  # one item of a bundle; the whole has no limit
 EXPORT_BYTES = 48 * MIB  # what the service holds at once: messages, or a bundle that it checks
+EXPORT_TEXT_BYTES = 1024 * MIB  # a bundle that Python returns, instead of writing it to a file
 CHECKPOINT_BYTES = 64 * KIB
 LOG_PAGE_BYTES = 4 * MIB
 NESTING = 32
