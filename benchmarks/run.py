@@ -19,6 +19,11 @@ PARTS = (
     "gateway",
     "frameworks",
     "startup",
+    "fairness",
+    "streams",
+    "healing",
+    "key_revocation",
+    "large_export",
     "growth",
 )
 
