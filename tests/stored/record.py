@@ -1,4 +1,4 @@
-"""Stores what this release leaves behind: `python -m handoff_workbench.tests.stored.record v4`.
+"""Stores what this release leaves behind: `python -m handoff_workbench.tests.stored.record v6`.
 
 A folder of a released version is never written again.
 """
