@@ -12,7 +12,7 @@ async def test_nothing_is_lost_under_one_fault_of_each_kind(tmp_path):
     assert not failures(report), report
     assert report["by_kind"].keys() == set(KINDS)
     assert report["stories"].keys() == STORIES.keys()
-    assert report["endings"].keys() >= {"verified", "revoked", "denied", "expired"}
+    assert report["endings"].keys() >= {"verified", "revoked", "denied", "expired", "cancelled"}
     assert report["refusals"].keys() >= {"exceeds_budget", "transferred"}
     assert report["effects"] == report["actions"]["done"] > 0
 

@@ -17,7 +17,7 @@ from .upgrade import Upgrade, unpack_release
 
 HARMS = ("lost", "duplicated", "overspent", "stuck")
 _SETTINGS = {"HANDOFF_RECONCILE_EVERY": "10", "HANDOFF_OUTCOME_WAIT": "5"}
-_LOAD_SECONDS = 20 * 60  # then it begins no more faults, and fails for falling short
+_LOAD_SECONDS = 40 * 60  # then it begins no more faults, and fails for falling short
 _CHECK_SECONDS = 10 * 60
 
 

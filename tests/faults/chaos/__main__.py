@@ -1,7 +1,6 @@
 """`make chaos`: run handoffs under a seeded schedule of faults, and check the results."""
 
 import argparse
-import asyncio
 import json
 import signal
 import sys
@@ -9,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+import uvloop
 
 from ..breaks import BREAKS
 from . import KINDS, chaos, failures
@@ -35,7 +35,7 @@ def main():
     for each in (signal.SIGTERM, signal.SIGHUP):  # clean up as after Ctrl-C
         signal.signal(each, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
-        report = asyncio.run(chaos(folder, kinds=kinds, **options))
+        report = uvloop.run(chaos(folder, kinds=kinds, **options))
     except KeyboardInterrupt:
         sys.exit("Interrupted.")
     except pytest.skip.Exception as lacking:

@@ -34,7 +34,8 @@ STORIES = {
     "conversation": (2, 2),
     "batch_approval": (3, 2),
     "hostile_commands": (1, 2),
-    "single_payment": (1, 32),
+    "withdrawn_offers": (5, 8),
+    "single_payment": (1, 12),
 }
 _FUNDS = 10**7  # USD; the tight budgets are further down
 _SHOWN = 20  # offenders of each kind

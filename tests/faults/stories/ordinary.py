@@ -29,8 +29,16 @@ class OrdinaryStories:
         self.triage, self.ana, self.omar = (app.clients[it] for it in ("triage", "ana", "omar"))
 
     async def single_payment(self):
-        """The cheapest story, which makes up half of the handoffs."""
         await self.app.carry_out(await self._top(10), lambda task: self.app.pay(task, 10))
+
+    async def withdrawn_offers(self):
+        """A sender makes five offers, and cancels four while the receiver carries out one."""
+        app = self.app
+        kept, *others = await together(*(self._top(10) for _ in range(5)))
+        await together(
+            app.carry_out(kept, lambda task: app.pay(task, 10)),
+            *(app.command(each.cancel, "Not needed") for each in others),
+        )
 
     async def tree(self):
         """A handoff and its two children pay at once, and each asks for more than it has."""
