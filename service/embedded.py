@@ -111,7 +111,7 @@ async def embedded(
             raise InvalidInput(
                 f"{display_path(home.path)} was set up before, with {first_admin} as its first"
                 " admin. Leave out --as, which only names that admin on the first run. Add a person"
-                " with `handoff invite`, or set HANDOFF_HOME to another folder."
+                " with `handoff invite NAME`, or set HANDOFF_HOME to another folder."
             )
         await stack.enter_async_context(relaying_wakeups(settings, ledger))
         ui_url = server.ui if server else None

@@ -56,7 +56,7 @@ async def export_bundle(service: Service, reader: Reader, selection: Selection) 
             if len(text) > limits.EXPORT_BYTES:
                 raise TooLarge(
                     "this record is too large to check here. Save its bundle from the Exports"
-                    " page, and run `handoff verify-bundle`"
+                    " page, and run `handoff verify-bundle FILE`"
                 )
     return await asyncio.to_thread(read_bundle, bytes(text))
 

@@ -6,8 +6,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ...client._admin.exports import load_bundle
 from ...client._local.acknowledgements import read_acknowledgements
+from ...client._local.bundle_files import load_bundle
 from ...client._local.home import Home
 from ...client._local.scratch import DiskScratch
 from ...core.evidence.bundle_check import check_export

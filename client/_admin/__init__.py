@@ -1,4 +1,5 @@
 """What only admins and auditors need.
 
-- `evidence`: exports and audits. `bootstrap`: the signed commands that create a tenant.
+- `exports`, `evidence`: downloading a bundle, and audits.
+- `bootstrap`: the signed commands that create a tenant.
 """

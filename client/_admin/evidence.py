@@ -26,12 +26,12 @@ from ...core.identity.service_keys import ServiceKeys
 from ...core.identity.trust import Trust
 from ...core.views.replies import Consistency, LogEntries, LogHead, Page, Status
 from .._local.acknowledgements import read_acknowledgements
+from .._local.bundle_files import load_bundle
 from .._local.files import AnyPath
 from .._local.scratch import DiskScratch
 from .._transport.connection import Connection
 from ..remote import Remote
 from ..session import Session
-from .exports import load_bundle
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ async def audit_ledger(
     envelopes = read_acknowledgements(*acknowledgements)
     checked = None if bundle is None else await asyncio.to_thread(_check_bundle, bundle, trust)
     if checked and not checked.checkpoint:
-        raise InvalidInput("that bundle has no proofs from the log; use `handoff export`")
+        raise InvalidInput("that bundle has no proofs from the log; use `handoff export ID`")
     found = await check_checkpoint(session, earlier)
     acknowledged = (open_acknowledgement(each, trust.tenant, found.lineage) for each in envelopes)
     checkpoint = open_checkpoint(found.checkpoint, trust.origin, found.lineage)

@@ -1,4 +1,4 @@
-"""Downloading an export, and loading one from a file, whatever its size."""
+"""Downloading an export of any size."""
 
 import asyncio
 import io
@@ -14,10 +14,8 @@ from ...core.base import limits
 from ...core.base.errors import InvalidInput, NotVerified, TooLarge
 from ...core.base.json_reader import JsonReader
 from ...core.base.model import LinkId, Reply
-from ...core.base.scratch import Scratch
-from ...core.evidence.bundle import Bundle, read_bundle
 from ...core.views.selection import Selection
-from .._local.files import AnyPath, display_path, file_error, read_chunks, writing
+from .._local.files import AnyPath, file_error, read_chunks, writing
 from .._transport.connection import Connection
 from ..errors import Unreachable
 
@@ -68,16 +66,6 @@ async def downloaded(connection: Connection, selection: Selection) -> AsyncItera
         except OSError as error:
             raise file_error(gettempdir(), "write to", error) from None
         yield file
-
-
-def load_bundle(path: AnyPath, scratch: Scratch) -> Bundle:
-    try:
-        with Path(path).open("rb") as file:
-            return read_bundle(read_chunks(file), scratch)
-    except OSError as error:
-        raise file_error(path, "read", error) from None
-    except InvalidInput as error:
-        raise InvalidInput(f"{display_path(path)}: {error}") from None
 
 
 async def _download(connection: Connection, selection: Selection, file: IO[bytes]) -> None:

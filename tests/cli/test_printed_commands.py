@@ -97,7 +97,9 @@ def fault_in(line, is_a_step, monkeypatch):
     if not is_a_step and all(it in known for it in arguments):
         return None
     try:
-        context = command.make_context(name, list(filled(arguments, known)))
+        context = command.make_context(
+            name, list(filled(arguments, known | {"": command.params[0]}))
+        )
         # Some check their arguments themselves. Run those that only call the service, up to there.
         if {"run_as", "run_transition"} & {*inspect.unwrap(command.callback).__code__.co_names}:
             stop_at_files_and_clients(monkeypatch)
@@ -115,7 +117,7 @@ def filled(arguments, known):
         if not re.fullmatch(r"[A-Z_]+(\.\.\.)?", word):
             yield word.removesuffix(FILLED)  # an optional ending
         else:
-            kind = known[before].metavar if before in known else None
+            kind = (known[before].metavar or "").strip("[]") if before in known else None
             yield SAMPLES.get(word) or SAMPLES.get(kind, "ana")
 
 

@@ -181,7 +181,7 @@ def _keys_printed_by(words):
     nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(function)))))
     assigned = {ast.unparse(it.targets[0]): it.value for it in nodes if isinstance(it, ast.Assign)}
     for call in (it for it in nodes if isinstance(it, ast.Call)):
-        if ast.unparse(call.func).endswith(("show", "announce", "print_json")):
+        if ast.unparse(call.func).endswith(("show", "announce", "print_json", "print_long_json")):
             for part in (it for data in call.args[:2] for it in ast.walk(data)):
                 if isinstance(shown := assigned.get(ast.unparse(part), part), ast.Dict):
                     yield from (key.value for key in shown.keys if isinstance(key, ast.Constant))

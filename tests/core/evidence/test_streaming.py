@@ -9,8 +9,8 @@ from handoff_workbench.cli.render.bundle_check import report_lines
 from handoff_workbench.cli.render.long_output import Members, long_columns, print_long_json
 from handoff_workbench.cli.render.output import columns
 from handoff_workbench.client import InvalidInput, NotVerified
-from handoff_workbench.client._admin.exports import load_bundle
 from handoff_workbench.client._local import scratch
+from handoff_workbench.client._local.bundle_files import load_bundle
 from handoff_workbench.client._local.scratch import DiskScratch
 from handoff_workbench.core.base import limits
 from handoff_workbench.core.base.errors import HandoffError
