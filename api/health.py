@@ -35,7 +35,7 @@ async def is_alive() -> Response:
     return reply(Health(status="ok"))
 
 
-@router.get("/readyz", response_model=Health, responses={503: documented()[503]})
+@router.get("/readyz", response_model=Health, responses={it: documented()[it] for it in (400, 503)})
 async def is_ready(
     request: Request,
     exclude: Annotated[tuple[Part, ...], Query(description="Parts to leave out.")] = (),
