@@ -21,7 +21,7 @@ test: setup
 	$(BIN)/pytest -m "not slow" -n $(JOBS) --dist worksteal
 
 test-slow: setup-all
-	$(BIN)/pytest -m slow -n 2 --dist worksteal
+	$(BIN)/pytest -m slow -n $(JOBS) --dist worksteal
 
 test-all: test test-slow
 
@@ -71,8 +71,9 @@ setup: .venv/installed
 # Also the agent frameworks and Node, which only the checks and the slow tests need.
 setup-all: setup .venv/frameworks .venv/sqlite-server/installed typescript/dist/index.js examples/node_modules/.package-lock.json
 
+# Tests import a small part of the frameworks, so compiling all of them would waste minutes.
 .venv/frameworks: .venv/installed
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,dev-frameworks]"
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev,dev-frameworks]"
 	touch $@
 
 # The SQLite MCP server needs version 1 of the MCP SDK, so it has an environment of its own.

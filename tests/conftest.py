@@ -66,6 +66,7 @@ def place(database, tmp_path, request):
 
 def pytest_collection_finish():
     gc.freeze()  # or each collection walks every module that any test imports
+    gc.set_threshold(20_000)  # as the `handoff` command does
 
 
 def pytest_generate_tests(metafunc):

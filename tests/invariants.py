@@ -137,10 +137,10 @@ def check_invariants(place, tenant, keyring):
                 if a.claim == b.under
             )
 
-        for row in rows("grants"):
-            stored_as_signed(check_chain(bundle(row.id), trust))
+        unchecked = {row.id for row in rows("grants")}
         for row in rows("handoffs"):
             verified = check_bundle(bundle(row.id), trust)
+            unchecked -= {link.id for link in verified.chain}
             handoff = verified.handoff
             stored_as_signed(verified)
             assert lookups.handoff(db, row.id) == handoff
@@ -151,6 +151,8 @@ def check_invariants(place, tenant, keyring):
                 (name, row.tenant, row.position, row.state) for name in handoff.parties
             }
             _sound_at_every_step(verified, commands)
+        for grant in sorted(unchecked):
+            stored_as_signed(check_chain(bundle(grant), trust))
         for row in rows("actions"):
             assert (row.due is not None) == (
                 row.state in ("waiting", "approved", "reserved", "unknown")
