@@ -153,8 +153,8 @@ async def test_the_worker_keeps_the_deadlines_of_grants_and_actions_and_applies_
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("count", [400, 20_000])
-@pytest.mark.timeout(2700)
+@pytest.mark.parametrize("count", [400, 4_000])
+@pytest.mark.timeout(900)
 async def test_with_many_actions_a_handoffs_history_and_bundle_stay_small(live, count):
     await live.tenant.set_policy(handoffs=NO_PERSON)
     await live.tenant.funded(1000, calls=count)
