@@ -18,7 +18,7 @@ class Injector:
         self.log = []
         """Each fault, with its times and the commands that were in flight when it hit."""
         self.crashes = []
-        """The logs of processes that exited although no fault had ended them."""
+        """The log and status of each process that exited although no fault had ended it."""
 
     async def inject(self, group):
         """Inject a group of faults, each once the one before has hit, and wait for their end."""
@@ -42,7 +42,10 @@ class Injector:
     async def restart_crashed(self):
         every = (it for each in self._cluster.processes.values() for it in each)
         crashed = [each for each in every if not each.is_running]
-        self.crashes += [each.log.name for each in crashed]
+        self.crashes += [
+            f"{each.log.name} (status {each.popen.returncode}, by second {self._now()})"
+            for each in crashed
+        ]
         await at_once(*(each.start() for each in crashed))
 
     @asynccontextmanager

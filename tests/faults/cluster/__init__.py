@@ -128,6 +128,7 @@ class Cluster:
     def _environment(self, postgresql_port, temporal_port):
         return environment(
             **self.settings,
+            PYTHONFAULTHANDLER="1",  # or a crash in native code would leave nothing in the log
             HANDOFF_DATABASE_URL=self.postgresql.url(postgresql_port),
             HANDOFF_TEMPORAL_ADDRESS=f"{LOOPBACK}:{temporal_port}",
         )
