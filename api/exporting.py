@@ -40,7 +40,7 @@ class Exports:
     ) -> AsyncGenerator[bytes, None]:
         """Yield the JSON that `work` writes, with white space while it is long in coming."""
         steps = Steps(Reading(reader.tenant, DiskScratch()), work)
-        own_turn = self._own_turns.setdefault(_who(reader), asyncio.Lock())
+        own_turn = self._own_turns.setdefault(reader.tenant_and_name, asyncio.Lock())
 
         def advance(db: Connection) -> bytes:
             require_same_access(db, reader)
@@ -89,7 +89,7 @@ class _Download(StreamingResponse):
         unbuffered = {"X-Accel-Buffering": "no"}
         super().__init__(body(), headers=unbuffered | headers, media_type="application/json")
         self._rest, self._downloads = rest, downloads
-        self._who = _who(reader)
+        self._who = reader.tenant_and_name
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_in_time(message: Message) -> None:
@@ -107,7 +107,3 @@ class _Download(StreamingResponse):
         finally:
             self._downloads -= Counter([self._who])
             await self._rest.aclose()
-
-
-def _who(reader: Reader) -> tuple[str, str]:
-    return reader.tenant, reader.identity.name

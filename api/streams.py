@@ -43,7 +43,7 @@ class StreamLimit:
 
     @contextmanager
     def holding(self, reader: Reader) -> Iterator[None]:
-        held = self._held.get(who := _who(reader)) or _Held()
+        held = self._held.get(who := reader.tenant_and_name) or _Held()
         if held.streams >= self._share:
             detail = f"{who[1]} has reached the limit of {self._share} open streams and long polls"
             advice = "Close some, or watch many things on one stream with POST /v1/watch."
@@ -66,7 +66,7 @@ class StreamLimit:
     @contextmanager
     def watching(self, reader: Reader, items: int) -> Iterator[None]:
         """Count the items of a stream that the reader holds."""
-        held = self._held[_who(reader)]
+        held = self._held[reader.tenant_and_name]
         if held.items + items > _MOST_ITEMS:
             detail = f"{reader.identity.name} would watch more than {_MOST_ITEMS:,} items"
             raise refuse(Code.RATE_LIMITED, detail, "Close some streams.")
@@ -82,12 +82,8 @@ class StreamLimit:
         The rate limit counts a stream once, but it may go on reading. So an identity's streams
         take turns, and share one allowance, of which they can save up a second's worth.
         """
-        held = self._held[_who(reader)]
+        held = self._held[reader.tenant_and_name]
         async with held.queue:
             await asyncio.sleep(held.paid_at - time.monotonic())
             cost = (1 + items) / _READS_A_SECOND  # the reader is loaded too
             held.paid_at = max(held.paid_at, time.monotonic() - 1) + cost
-
-
-def _who(reader: Reader) -> tuple[str, str]:
-    return (reader.tenant, reader.identity.name)

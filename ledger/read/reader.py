@@ -35,6 +35,10 @@ class Reader:
     identity: Member
 
     @property
+    def tenant_and_name(self) -> tuple[str, str]:
+        return self.tenant, self.identity.name
+
+    @property
     def tenant(self) -> str:
         return self.token.tenant
 

@@ -3,19 +3,12 @@
 import asyncio
 import json
 import time
-from contextlib import AsyncExitStack
 
 import pytest
 
 from handoff_workbench.api import streams
 from handoff_workbench.ledger import feed, read
 from handoff_workbench.ledger.db.fair_pool import queue_name
-
-
-@pytest.fixture
-async def stack(live):
-    async with AsyncExitStack() as stack:
-        yield stack
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from contextlib import AsyncExitStack, closing
+from contextlib import closing
 from functools import partial
 
 import pytest
@@ -16,12 +16,6 @@ from handoff_workbench.ledger.write.appending import last_cursor
 
 from ...live import eventually
 from ...web.people import Person
-
-
-@pytest.fixture
-async def stack(live):
-    async with AsyncExitStack() as stack:
-        yield stack
 
 
 @pytest.fixture

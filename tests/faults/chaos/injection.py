@@ -31,8 +31,8 @@ class Injector:
                 await hits[number - 1].wait()
 
             def hitting(relays):
-                patience = _LATER_AIM if number else _FIRST_AIM
-                return self.hitting(fault.kind, relays, patience, hits[number].set)
+                aim_timeout = _LATER_AIM if number else _FIRST_AIM
+                return self.hitting(fault.kind, relays, aim_timeout, hits[number].set)
 
             await getattr(self, f"_{fault.how}")(fault, hitting)
 
@@ -49,13 +49,13 @@ class Injector:
         await at_once(*(each.start() for each in crashed))
 
     @asynccontextmanager
-    async def hitting(self, kind, relays, patience=_FIRST_AIM, on_hit=lambda: None):
+    async def hitting(self, kind, relays, aim_timeout=_FIRST_AIM, on_hit=lambda: None):
         """Wait for a command in flight on `relays`, and record the block as a fault.
 
         The block must hit before it first yields to the event loop. The relays run on that loop,
         so no answer can pass between the count and the hit.
         """
-        give_up = time.monotonic() + patience
+        give_up = time.monotonic() + aim_timeout
         while not (commands := _in_flight(relays)) and time.monotonic() < give_up:  # noqa: ASYNC110
             await asyncio.sleep(0.003)
         record = {"kind": kind, "began": self._now(), "in_flight": commands, "overlaps": False}

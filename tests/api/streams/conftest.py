@@ -1,0 +1,9 @@
+from contextlib import AsyncExitStack
+
+import pytest
+
+
+@pytest.fixture
+async def stack(live):
+    async with AsyncExitStack() as stack:
+        yield stack
