@@ -23,6 +23,7 @@ from .rate import RateLimited
 
 CHUNK_BYTES = limits.MIB
 _LONGEST_SILENCE = 5  # seconds; clients and proxies give up on a reply that stalls
+_LONGEST_START = 20  # seconds; until the first byte, a refusal can still have its status
 _STALL_SECONDS = 120  # for a client to take a chunk, or it would keep its place for ever
 _RETRY_AFTER = 10  # seconds
 
@@ -49,11 +50,10 @@ class Exports:
         chunk = await ledger.read(steps.advance)
         has_begun, sent_at = False, time.monotonic()
         while not steps.is_done:
-            has_begun = has_begun or bool(chunk)
-            is_overdue = has_begun and time.monotonic() - sent_at > _LONGEST_SILENCE
-            if len(chunk) >= CHUNK_BYTES or is_overdue:
+            longest = _LONGEST_SILENCE if has_begun or chunk else _LONGEST_START
+            if len(chunk) >= CHUNK_BYTES or time.monotonic() - sent_at > longest:
                 yield chunk or b" "
-                chunk, sent_at = b"", time.monotonic()
+                chunk, has_begun, sent_at = b"", True, time.monotonic()
             # All exports share one reader thread, and each identity has one place in the queue.
             async with own_turn, self._turn:
                 chunk += await ledger.read(advance)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import stat
+import threading
 from datetime import UTC, datetime, timedelta
 
 import httpx2
@@ -104,6 +105,24 @@ async def test_nothing_is_on_disk_by_name_until_the_download_is_whole(live, fold
     monkeypatch.setattr(evidence, "write_bundle", watched)
     await live.client("audrey").export(handoff.id, full=True, out=folder / "bundle.json")
     assert set(seen) == {0}  # which is all that a killed process would leave
+
+
+async def test_a_reply_begins_while_a_long_selection_is_still_being_made(live, monkeypatch):
+    def slow(*arguments, **named):
+        while not has_begun.is_set():
+            yield b""
+        yield from bundle.write_bundle(*arguments, **named)
+
+    handoff, has_begun = await live.tenant.reach("verified"), threading.Event()
+    monkeypatch.setattr(evidence, "write_bundle", slow)
+    monkeypatch.setattr(exporting, "_LONGEST_START", 0)
+    monkeypatch.setattr(exporting, "_LONGEST_SILENCE", 0)
+    asking = {"params": {"link": handoff.id}, "headers": await live.bearer("audrey")}
+    async with live.http.stream("GET", "/v1/export", **asking) as response:
+        has_begun.set()
+        text = await response.aread()
+    assert text.startswith(b" ")
+    assert handoff.id in check_export(read_bundle(text), live.tenant.trust).statements
 
 
 async def test_text_that_is_too_large_for_memory_is_refused(live, folder, monkeypatch):
