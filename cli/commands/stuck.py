@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime
-from itertools import pairwise
 from typing import Annotated
 
 from typer import Option
@@ -11,6 +10,7 @@ from ...client import Client
 from ...core.base.ids import is_handoff
 from ...core.base.text import listed, quoted
 from ...core.base.times import format_time
+from ...core.views.report import format_wait
 from ...core.views.stuck import COUNTED, Stuck, Waiting
 from ..options import As, Json, Limit, PageNumber
 from ..render.output import columns, more_hint, show, table
@@ -30,7 +30,6 @@ _HEADER = (
     "ABOUT",
 )
 _INCOMPLETE = "This has only the waits that you may see. `handoff list` names who blocks your work."
-_UNITS = (("d", 86_400), ("h", 3_600), ("m", 60), ("s", 1))
 
 
 def stuck(
@@ -110,9 +109,4 @@ def _due(due: datetime | None, now: datetime) -> str:
 
 
 def _length(start: datetime, end: datetime) -> str:
-    """Format a length of time in its two largest units, such as 2h05m."""
-    seconds = max(int((end - start).total_seconds()), 0)
-    for (unit, size), (smaller, part) in pairwise(_UNITS):
-        if seconds >= size:
-            return f"{seconds // size}{unit}{seconds % size // part:02}{smaller}"
-    return f"{seconds}s"
+    return format_wait(max(int((end - start).total_seconds()), 0))
