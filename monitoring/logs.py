@@ -70,7 +70,8 @@ class CountingHandler(logging.StreamHandler):  # type: ignore[type-arg]
         self._repeats, self._timer = {}, None
         self._variants.clear()
         for fields, count in counted.values():
-            line = {"levelname": fields["level"].upper(), "counted": fields | {"repeated": count}}
+            changed = {"time": to_iso(datetime.now(UTC)), "repeated": count}
+            line = {"levelname": fields["level"].upper(), "counted": fields | changed}
             line["msg"] = f"{fields['message']} repeated={count}"  # for a plain formatter
             super().emit(logging.makeLogRecord(line))
         return {key: fields for key, (fields, _) in counted.items()}

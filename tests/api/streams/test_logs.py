@@ -32,6 +32,16 @@ def test_a_repeat_is_counted_until_it_stops(written):
     assert [count for _, count in counts(lines)] == [None, 999, 5, None, 1]
 
 
+def test_a_count_has_the_time_at_which_it_is_written(written):
+    log, handler, lines = written
+    for _ in range(2):
+        log.handle(logging.makeLogRecord({"levelno": logging.ERROR, "created": 0}))
+    log.info("Later")
+    handler.write_counts()
+    first, later, count = (json.loads(each)["time"] for each in lines())
+    assert first < later <= count
+
+
 def test_distinct_lines_and_the_record_of_commands_are_all_written(written):
     log, _, lines = written
     for name in ("ana", "omar"):
