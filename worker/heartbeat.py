@@ -5,6 +5,7 @@ idle one for that long. Each worker therefore also makes short polls of a queue 
 """
 
 import asyncio
+import time
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -37,11 +38,21 @@ async def heartbeat(temporal: Client, task_queue: str) -> None:
 
 
 async def count_workers(temporal: Client, task_queue: str) -> int:
+    polls, since = await _last_polls(temporal, task_queue), datetime.now(UTC) - _SILENCE
+    count = sum(at > since for _, at in polls)
+    # The times are Temporal's, and its clock may be behind. A new poll is proof by any clock.
+    until = time.monotonic() + _INTERVAL + _PAUSE
+    while polls and not count and time.monotonic() < until:
+        await asyncio.sleep(_PAUSE)
+        count = len(await _last_polls(temporal, task_queue) - polls)
+    return count
+
+
+async def _last_polls(temporal: Client, task_queue: str) -> set[tuple[str, datetime]]:
     request = DescribeTaskQueueRequest(
         namespace=temporal.namespace,
         task_queue=TaskQueue(name=heartbeat_queue(task_queue)),
         task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
     )
     found = await temporal.workflow_service.describe_task_queue(request, timeout=_RPC_TIMEOUT)
-    since = datetime.now(UTC) - _SILENCE
-    return sum(each.last_access_time.ToDatetime(UTC) > since for each in found.pollers)
+    return {(each.identity, each.last_access_time.ToDatetime(UTC)) for each in found.pollers}

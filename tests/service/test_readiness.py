@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import AsyncExitStack, closing
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import pytest
 from sqlalchemy import event, text
@@ -58,6 +58,18 @@ async def test_a_worker_that_stops_is_missed_though_temporal_still_lists_it(
         await own.stop_worker()
         monkeypatch.setattr(heartbeat, "_SILENCE", timedelta(seconds=0.5))
         await eventually(is_missed)
+
+
+@pytest.mark.slow
+async def test_a_worker_is_seen_though_temporals_clock_is_behind(live, monkeypatch):
+    class Ahead(datetime):
+        @classmethod
+        def now(cls, zone):
+            return datetime.now(zone) + timedelta(minutes=2)
+
+    temporal, queue = live.service.outside, live.service.deps.settings.task_queue
+    monkeypatch.setattr(heartbeat, "datetime", Ahead)
+    await eventually(lambda: heartbeat.count_workers(temporal, queue))
 
 
 async def test_many_probes_share_one_check(live, monkeypatch):
