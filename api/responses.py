@@ -51,7 +51,12 @@ _CONFLICT = 409  # every other refusal conflicts with the current state
 
 def reply(model: Frozen, status: int = 200, **headers: str) -> Response:
     media_type = PROBLEM_JSON if isinstance(model, Problem) else "application/json"
-    return Response(model.text(), status, {"Cache-Control": "no-store", **headers}, media_type)
+    headers = {"Cache-Control": "no-store", **_retry_header(status), **headers}
+    return Response(model.text(), status, headers, media_type)
+
+
+def _retry_header(status: int, seconds: int = 0) -> dict[str, str]:
+    return {"Retry-After": str(seconds or 1)} if status in (429, 503) else {}
 
 
 def problem(refusal: Refusal, outcomes: tuple[Outcome, ...] = (), status: int = 0) -> Problem:
@@ -69,9 +74,7 @@ def reply_problem(details: Problem, retry_after: int = 0, **headers: str) -> Res
     metrics.REFUSALS.labels(details.code).inc()
     if details.status == 401:
         headers["WWW-Authenticate"] = "Bearer"
-    if retry_after:
-        headers["Retry-After"] = str(retry_after)
-    return reply(details, details.status, **headers)
+    return reply(details, details.status, **headers, **_retry_header(details.status, retry_after))
 
 
 def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
@@ -114,23 +117,23 @@ def before_deciding() -> Iterator[None]:
 
 def handle_errors(app: FastAPI, render: ProblemRenderer | None = None) -> None:
     async def handle(request: Request, error: Exception) -> Response:
-        details, retry_after = _problem_of(error)
-        response = await render(request, details) if render else None
+        details = _problem_of(error)
+        retry_after = error.retry_after if isinstance(error, RateLimited) else 0
+        if render and (page := await render(request, details)):
+            page.headers.update(_retry_header(page.status_code, retry_after))
+            return page
         headers = NOT_APPLIED if isinstance(error, _NothingDecided) else {}
-        return response or reply_problem(details, retry_after, **headers)
+        return reply_problem(details, retry_after, **headers)
 
     expected = (Refused, InvalidInput, RequestValidationError, HTTPException, ClientDisconnect)
     for kind in (*expected, LedgerError, RPCError):
         app.add_exception_handler(kind, handle)
 
 
-def _problem_of(error: Exception) -> tuple[Problem, int]:
-    """Return the problem details, and the seconds to wait before a retry (0 for none)."""
+def _problem_of(error: Exception) -> Problem:
     match error:
-        case RateLimited():
-            return problem(error.refusal), error.retry_after
         case Refused():
-            return problem(error.refusal), 0
+            return problem(error.refusal)
         case RequestValidationError():
             return _problem_of(InvalidInput(explain(error.errors()[0])[1]))
         case ClientDisconnect():
@@ -140,9 +143,9 @@ def _problem_of(error: Exception) -> tuple[Problem, int]:
         case HTTPException():
             advice = "See /openapi.json. A client's HANDOFF_URL has no /v1 at its end."
             refused = refuse(Code.NOT_FOUND, "no route takes this method and path", advice)
-            return problem(refused.refusal, status=error.status_code), 0
+            return problem(refused.refusal, status=error.status_code)
     part = "the ledger" if isinstance(error, LedgerError) else "Temporal"
     _log.warning("Cannot reach %s: %s", part, error)
     advice = "Send the same request again; it applies at most once."
     refused = refuse(Code.UNAVAILABLE, f"the service cannot reach {part}", advice)
-    return problem(refused.refusal), 1
+    return problem(refused.refusal)

@@ -10,6 +10,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from ..api import health
 from ..api.app import NO_TELEMETRY
+from ..api.responses import handle_errors
 from ..core.state.lifecycle import OPEN
 from ..ledger import LedgerError
 from ..ledger.backlog import Backlog, backlog
@@ -30,6 +31,7 @@ async def serving_probes(deps: Dependencies, *roles: str) -> AsyncIterator[None]
     app = FastAPI(openapi_url=None, telemetry=NO_TELEMETRY)
     app.state.find_faults = deps.readiness.faults
     app.include_router(health.router)
+    handle_errors(app)
 
     @app.get("/metrics")
     async def scrape() -> Response:

@@ -341,7 +341,7 @@ def http_client(url: str) -> httpx2.AsyncClient:
     return httpx2.AsyncClient(
         base_url=url,
         timeout=httpx2.Timeout(_READ_TIMEOUT, connect=5),
-        limits=httpx2.Limits(max_connections=None),  # each wait holds one
+        limits=httpx2.Limits(max_connections=None),  # `Turns` limits them, by kind
         # Loading the system's certificates is slow. For plain HTTP, trust none.
         verify=httpx2.create_ssl_context()
         if url.startswith("https:")

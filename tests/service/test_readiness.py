@@ -38,8 +38,9 @@ async def test_both_ports_and_the_metrics_say_that_no_worker_polls(live):
         for url in (api, f"http://127.0.0.1:{port}"):
             answer = await live.http.get(f"{url}/readyz")
             assert (answer.status_code, answer.json()["next"]) == (503, "Run `handoff worker`.")
+            assert answer.headers["Retry-After"] == "1"
             assert (await live.http.get(f"{url}/readyz?exclude=worker")).status_code == 200
-            assert (await live.http.get(f"{url}/readyz?exclude=wroker")).is_client_error
+            assert (await live.http.get(f"{url}/readyz?exclude=wroker")).status_code == 400
         metrics = (await live.http.get(f"{url}/metrics")).text
     assert 'handoff_reachable{part="worker"} 0' in metrics
     assert 'handoff_reachable{part="temporal"} 1' in metrics

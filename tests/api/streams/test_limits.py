@@ -56,6 +56,7 @@ async def test_every_kind_of_stream_counts_and_others_are_still_answered(live, a
         assert {(each.status_code, each.json()["detail"]) for each in refused} == {
             (429, "admin has reached the limit of 4 open streams and long polls")
         }
+        assert {each.headers["Retry-After"] for each in refused} == {"1"}
         assert (await live.http.get(f"{url}/v1/handoffs", headers=admin)).status_code == 200
         assert await hold(held, live, url, await live.bearer("omar"), 1) == [200]
 
