@@ -1,5 +1,5 @@
 apiVersion: v2
 name: handoff-workbench
 description: The API and the workers, on a PostgreSQL and a Temporal that you have
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
