@@ -107,7 +107,7 @@ async def test_nothing_is_on_disk_by_name_until_the_download_is_whole(live, fold
     assert set(seen) == {0}  # which is all that a killed process would leave
 
 
-async def test_a_reply_begins_while_a_long_selection_is_still_being_made(live, monkeypatch):
+async def test_a_reply_begins_while_a_long_selection_is_being_made(live, folder, monkeypatch):
     def slow(*arguments, **named):
         while not has_begun.is_set():
             yield b""
@@ -122,7 +122,9 @@ async def test_a_reply_begins_while_a_long_selection_is_still_being_made(live, m
         has_begun.set()
         text = await response.aread()
     assert text.startswith(b" ")
-    assert handoff.id in check_export(read_bundle(text), live.tenant.trust).statements
+    (file := folder / "bundle.json").write_bytes(text)
+    checked = check_export(read_bundle(text), live.tenant.trust)
+    assert (await live.client("audrey").audit(bundle=file)).size >= checked.checkpoint.size
 
 
 async def test_text_that_is_too_large_for_memory_is_refused(live, folder, monkeypatch):
