@@ -2,13 +2,13 @@
 
 import argparse
 import json
-import signal
 import sys
 import tempfile
 from pathlib import Path
 
 import pytest
-import uvloop
+
+from handoff_workbench.service.serving import run_until_stopped
 
 from ..breaks import BREAKS
 from . import KINDS, chaos, failures
@@ -32,14 +32,12 @@ def main():
     file.unlink(missing_ok=True)  # or an earlier run's report could pass for this one's
     folder = Path(tempfile.mkdtemp(prefix="chaos-", dir=file.parent)).resolve()
     print(f"The processes' logs are in {folder}.", flush=True)
-    for each in (signal.SIGTERM, signal.SIGHUP):  # clean up as after Ctrl-C
-        signal.signal(each, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
-        report = uvloop.run(chaos(folder, kinds=kinds, **options))
-    except KeyboardInterrupt:
-        sys.exit("Interrupted.")
+        report = run_until_stopped(chaos(folder, kinds=kinds, **options), is_service=True)
     except pytest.skip.Exception as lacking:
         sys.exit(f"{lacking}\nTo run the rest, see docs/reference/fault-testing.md.")
+    if report is None:
+        sys.exit("Interrupted.")
     report["failures"] = failures(report)
     file.write_text(text := json.dumps(report, indent=2) + "\n")
     print(text, end="")

@@ -16,17 +16,18 @@ from handoff_workbench.ledger import Ledger
 from handoff_workbench.service.bootstrap import ServiceFiles
 from handoff_workbench.service.settings import read_settings
 from handoff_workbench.service.temporal_binary import find_temporal
-from handoff_workbench.service.temporal_server import FLAGS, LOOPBACK, free_ports
+from handoff_workbench.service.temporal_server import FLAGS, LOOPBACK
 
 from ...programs import environment
 from ...tenant import HELD, Tenant
 from .disks import Folder, SmallDisk
 from .network import Balancer, Relay, Watcher
 from .postgresql import PostgreSQL
-from .processes import Process
+from .processes import Process, free_port
 from .traffic import ApiWatcher, PostgresqlWatcher, TemporalWatcher
 
 _MAIN = "from handoff_workbench.cli.main import main\nmain()"
+_READY = "readyz?exclude=temporal&exclude=worker"  # as the chart asks an API
 
 
 class Cluster:
@@ -87,7 +88,7 @@ class Cluster:
         return await Relay(lambda: self.postgresql.primary.port, watcher).open(self.stack)
 
     async def _start_temporal(self, small_disk):
-        disk, (port,) = SmallDisk(self.stack) if small_disk else None, free_ports((0,))
+        disk, port = SmallDisk(self.stack) if small_disk else None, free_port()
         self.temporal_address = f"{LOOPBACK}:{port}"
         command = [await find_temporal(read_settings()), "server", "start-dev", "--headless"]
         command += [f"--ip={LOOPBACK}", f"--port={port}", *FLAGS]
@@ -103,7 +104,7 @@ class Cluster:
         await self._temporal.start()
 
     async def _new_process(self, kind, number):
-        port, watch = free_ports((0, 0))
+        port, watch = free_port(), free_port()
         signals = partial(TemporalWatcher, self._unanswered) if kind == "api" else Watcher
         relays = {
             "postgresql": await self.relay_to_primary(partial(PostgresqlWatcher, self._unanswered)),
@@ -118,7 +119,7 @@ class Cluster:
 
         log = self.folder / f"{kind}-{number}.log"
         process = Process(self.stack, None, log, partial(probe, "healthz"), env=env)
-        process.kind, process.relays, process.is_ready = kind, relays, partial(probe, "readyz")
+        process.kind, process.relays, process.is_ready = kind, relays, partial(probe, _READY)
         process.watch = f"http://{LOOPBACK}:{watch}"
         if kind == "api":
             requests = partial(ApiWatcher, self._unanswered)

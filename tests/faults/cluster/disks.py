@@ -27,7 +27,7 @@ class Folder:
         if unprivileged and _IS_ROOT:
             nobody = pwd.getpwnam("nobody")
             ids = (f"--reuid={nobody.pw_uid}", f"--regid={nobody.pw_gid}", "--clear-groups")
-            return ["setpriv", *ids, *words]
+            return ["setpriv", *ids, "--pdeathsig=keep", *words]
         return [*words]
 
 

@@ -8,11 +8,11 @@ from itertools import count
 
 import psycopg
 
-from handoff_workbench.service.temporal_server import LOOPBACK, free_ports
+from handoff_workbench.service.temporal_server import LOOPBACK
 
 from ...programs import environment
 from ...servers import postgresql_program
-from .processes import Process
+from .processes import Process, free_port
 
 _REPLICATED = (
     # A promoted standby has this too, so it acknowledges nothing until it has one of its own.
@@ -71,7 +71,7 @@ class PostgreSQL:
 
     async def _new_server(self):
         stack = await self._stack.enter_async_context(AsyncExitStack())
-        disk, (port,) = self._new_disk(stack), free_ports((0,))
+        disk, port = self._new_disk(stack), free_port()
         data, log = disk.path / "data", self._logs / f"postgresql-{next(self._numbers)}.log"
         serve = [
             postgresql_program("postgres"),

@@ -1,16 +1,29 @@
 """A child process that can be killed, frozen and started again."""
 
 import asyncio
+import secrets
 import signal
 import subprocess
+import sys
 from contextlib import suppress
+from itertools import count
 
 import httpx2
 import psutil
 
+from handoff_workbench.service.temporal_server import free_ports
+
 from ...programs import still_running
 
 _START_SECONDS = 180  # what it needs may be under a fault of its own meanwhile
+# Nothing else would end a process in a session of its own, if the run itself got SIGKILL.
+_DIES_WITH_PARENT = ["setpriv", "--pdeathsig=KILL"] if sys.platform == "linux" else []
+# Below the ephemeral range, or a connection could take a server's port while that server is down.
+_PORTS = count(10_000 + secrets.randbelow(20_000))
+
+
+def free_port():
+    return free_ports((next(_PORTS),))[0]
 
 
 class Process:
@@ -25,8 +38,12 @@ class Process:
         return self.popen is not None and self.popen.poll() is None
 
     def spawn(self):
+        # In our session, a frozen process would get SIGHUP when the shell that started us ends.
+        command = [*_DIES_WITH_PARENT, *self.command]
         with self.log.open("ab") as log:
-            self.popen = subprocess.Popen(self.command, **self.options | {"stderr": log})
+            self.popen = subprocess.Popen(
+                command, stderr=log, start_new_session=True, **self.options
+            )
         return self
 
     async def start(self):
