@@ -22,6 +22,7 @@ class Injector:
 
     async def inject(self, group):
         """Inject a group of faults, each once the one before has hit, and wait for their end."""
+        await self.restart_crashed()  # or a fault's own restart would hide the crash
         if any(each.how == "promote" for each in group):
             await self._cluster.postgresql.until_in_sync()
         hits = [asyncio.Event() for _ in group]

@@ -8,7 +8,7 @@ from handoff_workbench.service.temporal_server import LOOPBACK
 
 
 class Watcher:
-    """Sees the bytes of one connection as they are delivered. This one ignores them."""
+    """Sees what the server of one connection receives and sends. This one ignores it."""
 
     commands = frozenset()
     """The commands that this connection is known to be carrying."""
@@ -17,7 +17,7 @@ class Watcher:
         pass
 
     def replies(self, data):
-        pass
+        """`data` is empty when the server has closed the connection."""
 
     def close(self):
         pass
@@ -61,21 +61,24 @@ class Relay:
             self._connections[watcher] = (to_caller, to_server)
             try:
                 await asyncio.gather(
-                    self._pass_on(from_caller, to_server, "requests", watcher.requests),
-                    self._pass_on(from_server, to_caller, "replies", watcher.replies),
+                    self._pass_on(from_caller, to_server, "requests", watcher),
+                    self._pass_on(from_server, to_caller, "replies", watcher),
                 )
             finally:
                 del self._connections[watcher]
 
-    async def _pass_on(self, source, sink, direction, watch):
+    async def _pass_on(self, source, sink, direction, watcher):
         with suppress(OSError), closing(sink):
             while True:
                 data = await source.read(2**18)
+                if direction == "replies":  # the server is done, even if a cut holds its reply
+                    watcher.replies(data)
                 await self._passing[direction].wait()
                 if not data or sink.is_closing():
                     return
                 sink.write(data)
-                watch(data)
+                if direction == "requests":
+                    watcher.requests(data)
                 await sink.drain()
 
     def _heal(self):

@@ -11,6 +11,7 @@ import pytest
 
 from handoff_workbench.core.protocol.batch import Request
 
+from ...live import eventually
 from ...tenant import batch_of
 from ..chaos import HARMS, KINDS, failures, require_small_disks
 from ..chaos.schedule import schedule
@@ -41,6 +42,11 @@ class Ends:
         assert await self.readers[direction].readexactly(len(data)) == data
 
 
+def post_of(command):
+    body = Request(commands=(command,)).text().encode()
+    return b"POST /v1/commands HTTP/1.1\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)
+
+
 @pytest.mark.parametrize("resets", [False, True])
 @pytest.mark.parametrize(("cut", "other"), [("requests", "replies"), ("replies", "requests")])
 async def test_a_one_way_cut_holds_only_its_direction(cut, other, resets):
@@ -58,8 +64,7 @@ async def test_a_one_way_cut_holds_only_its_direction(cut, other, resets):
 
 async def test_a_command_is_in_flight_only_through_what_has_it_and_until_it_is_answered(tenant):
     command, unanswered = tenant.sign_create(), set()
-    body, (sent,) = Request(commands=(command,)).text().encode(), batch_of(command).submissions
-    post = b"POST /v1/commands HTTP/1.1\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)
+    post, (sent,) = post_of(command), batch_of(command).submissions
     async with AsyncExitStack() as stack:
         api, database, temporal = every = [
             await Ends.open(stack, partial(watcher, unanswered))
@@ -81,6 +86,22 @@ async def test_a_command_is_in_flight_only_through_what_has_it_and_until_it_is_a
         ]:
             await ends.deliver(direction, data)
             assert [len(each.relay.in_flight()) for each in every] == expected, data[:40]
+
+
+@pytest.mark.parametrize("reply", [b"HTTP/1.1 200 OK\r\n\r\n", b""], ids=["answered", "closed"])
+async def test_a_command_is_no_longer_in_flight_while_a_cut_holds_its_reply(tenant, reply):
+    async with AsyncExitStack() as stack:
+        api = await Ends.open(stack, partial(ApiWatcher, set()))
+        await api.deliver("requests", post_of(tenant.sign_create()))
+        api.relay.hold(["replies"])
+        assert api.relay.in_flight()
+        api.writers["replies"].write(reply)
+        api.writers["replies"].write_eof()
+
+        async def has_ended():
+            return not api.relay.in_flight()
+
+        await eventually(has_ended)
 
 
 @pytest.mark.slow

@@ -59,7 +59,7 @@ class PostgresqlWatcher(_Watcher):
         self.commands.update(each for each in self._unanswered if each.digest in data)
 
     def replies(self, data):
-        if data.endswith(_NO_TRANSACTION):
+        if not data or data.endswith(_NO_TRANSACTION):
             self.commands.clear()
 
 
