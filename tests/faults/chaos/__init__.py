@@ -42,7 +42,7 @@ async def chaos(folder, handoffs, faults, seed=1, timeout=180, kinds=KINDS, patc
             await asyncio.wait_for(upgrade.run(injector), 300)
 
         database = cluster.postgresql.url((await cluster.relay_to_primary()).port)
-        load = Load(cluster, database, handoffs=handoffs, seed=seed, timeout=timeout)
+        load = Load(cluster, database, seed=seed, timeout=timeout)
         with suppress(TimeoutError):
             # Spread the faults over the handoffs. The last, empty group waits for them all.
             for number, group in enumerate([*groups, ()], start=1):

@@ -51,7 +51,7 @@ class Load:
         return json.loads((self._folder / _REPORT).read_text())
 
 
-async def _run(folder, url, database, temporal, handoffs, seed, timeout):
+async def _run(folder, url, database, temporal, seed, timeout):
     async with AsyncExitStack() as stack:
         running = SimpleNamespace(folder=(folder := Path(folder)), url=url, database=database)
         running.tenant = tenant = await new_tenant(folder, database, stack)
@@ -59,7 +59,7 @@ async def _run(folder, url, database, temporal, handoffs, seed, timeout):
         running.http = await stack.enter_async_context(
             httpx2.AsyncClient(timeout=8, trust_env=False)
         )
-        load = await stack.enter_async_context(stories(running, handoffs, random.Random(seed)))
+        load = await stack.enter_async_context(stories(running, random.Random(seed)))
         progress = stack.enter_context((folder / _PROGRESS).open("r+b"))
         errors = []
 

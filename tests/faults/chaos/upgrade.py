@@ -5,6 +5,7 @@ import io
 import signal
 import subprocess
 import tarfile
+import traceback
 from collections import Counter
 from contextlib import suppress
 
@@ -95,10 +96,12 @@ class Upgrade:
         """Check the log against every acknowledgement that the old and the new clients kept."""
         kept = sorted((self._home.path / "acknowledgements").iterdir())
         async with Client("admin", url=self._cluster.url, home=self._home.path) as admin:
-            with suppress(NotVerified):
+            try:
                 await admin.audit(acknowledgements=kept)
-                return False
-        return True
+            except NotVerified:
+                traceback.print_exc()
+                return True
+        return False
 
     def _repeated_payments(self):
         lines = self._bank.read_text().splitlines()

@@ -18,7 +18,7 @@ from handoff_workbench.client._local.key_files import write_key
 from handoff_workbench.core.evidence.acknowledgement import open_acknowledgement
 
 from .accounting import Acknowledged, Budget, offenders, read_ledger
-from .application import Application
+from .application import Application, order_of
 from .bank import Bank
 from .hostile import HostileStories
 from .ordinary import POLICY, OrdinaryStories
@@ -43,8 +43,8 @@ _SETTLING_SECONDS = 30
 
 
 @asynccontextmanager
-async def stories(running, _handoffs, rng):
-    """Set up the tenant, its clients and the gateway, and yield a `Load`."""
+async def stories(running, rng):
+    """Set up the tenant, its clients and the gateway, and yield the `Stories`."""
     tenant, home = running.tenant, Home(running.folder / "stories")
     tenant.signers[GATEWAY] = signer = tenant.new_signer(GATEWAY)
     await tenant.register(tenant.enrolment("admin", signer, roles=["tool-server"]))
@@ -66,12 +66,12 @@ async def stories(running, _handoffs, rng):
         app.observed.budgets |= {root: Budget(2 * _FUNDS, None), grant.id: Budget(_FUNDS, root)}
         async with asyncio.TaskGroup() as group:
             listening = [group.create_task(app.listen(name)) for name in ("reviewer", "eve")]
-            yield Load(running, home, app, grant, rng)
+            yield Stories(running, home, app, grant, rng)
             for each in listening:
                 each.cancel()
 
 
-class Load:
+class Stories:
     def __init__(self, running, home, app, grant, rng):
         self.running, self.home, self.app = running, home, app
         self.handoffs, self._begun = 0, Counter()
@@ -96,6 +96,7 @@ class Load:
         found["lost"] += await self._audit()
         return {
             "handoffs": len(stored.handoffs),
+            "handoffs_that_paid": len({each.link for each in effects}),
             **{harm: len(cases) for harm, cases in found.items()},
             "offenders": {harm: cases[:_SHOWN] for harm, cases in found.items() if cases},
             "stories": self._begun,
@@ -110,17 +111,19 @@ class Load:
         }
 
     async def _settle_what_is_unknown(self):
-        """Give the guards time to report. An action that stays reserved is left, as stuck."""
+        """Settle the calls that were cut off. What a guard should have reported stays, as stuck."""
+        app = self.app
 
-        async def ids(state):
-            return [each.id async for each in self.app.clients["ana"].actions(state=state)]
+        async def unsettled():
+            return [it async for it in app.clients["ana"].actions(state=("reserved", "unknown"))]
 
         for _ in range(_SETTLING_SECONDS):
-            if not await self.app.call(ids, "reserved"):
+            if not (actions := await app.call(unsettled)):
                 break
+            for each in actions:
+                if each.state == "unknown" and order_of(each) not in app.observed.paid_orders:
+                    await app.settle(each.id)
             await asyncio.sleep(1)
-        for action in await self.app.call(ids, "unknown"):
-            await self.app.settle(action)
 
     def _acknowledgement_files(self):
         """Return the files in which the clients and the gateway keep what the service signed."""

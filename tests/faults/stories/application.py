@@ -1,10 +1,12 @@
 """The stories' use of the shipped client.
 
 The client retries its own requests. When it gives up, this does what the manual tells an
-application to do, and counts it in `recoveries`. Any other error fails the run.
+application to do, and counts it in `recoveries`. Any other error fails the run, and so does a
+client that gives up early.
 """
 
 import asyncio
+import sys
 import time
 from collections import Counter, defaultdict
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -19,7 +21,7 @@ from .accounting import Budget, Observed
 from .bank import BankError, receipt
 from .tools import GATEWAY, UnknownAction, gateway_tool, guarded_tool
 
-_OUTAGE = ("unconfirmed", "unavailable")
+_EARLY = 3  # seconds; the gateway retries for 8, and the other clients for 60
 # A command that got no answer may apply late, and overtake the one that replaces it.
 _OVERTAKEN = ("stale_version", "wrong_state", "not_live")
 _PAUSE = 0.5  # seconds
@@ -29,6 +31,10 @@ async def together(*coroutines):
     async with asyncio.TaskGroup() as group:
         tasks = [group.create_task(each) for each in coroutines]
     return [each.result() for each in tasks]
+
+
+def order_of(action):
+    return int(action.status.terms.recipients[0].partition("@")[0])
 
 
 class Application:
@@ -42,17 +48,25 @@ class Application:
     def new_key(self):
         return f"story-{next(self._numbers)}"
 
+    def gave_up(self, error, began, recovery):
+        """Count a recovery, unless it would do the retrying that the client should have done."""
+        said = f"gave up after {(seconds := time.monotonic() - began):.1f} s: {error!r}"
+        assert isinstance(error, Unreachable) and seconds > _EARLY, said  # noqa: PT018
+        print(said, file=sys.stderr)
+        self.recoveries[f"{recovery} after Unreachable"] += 1
+
     async def call(self, method, *arguments, **options):
         """Make a call that is safe to repeat, because it only reads or has an idempotency key."""
         while True:
+            began = time.monotonic()
             try:
                 return await method(*arguments, **options)
-            except Unreachable:
-                self.recoveries["repeated after Unreachable"] += 1
+            except Unreachable as error:
+                self.gave_up(error, began, "repeated")
             except Refused as error:
-                if error.code not in _OUTAGE:
+                if error.code != "unconfirmed":
                     raise
-                self.recoveries[f"repeated after {error.code}"] += 1
+                self.recoveries["repeated after unconfirmed"] += 1
             await asyncio.sleep(_PAUSE)
 
     async def command(self, method, *arguments, **options):
@@ -93,6 +107,7 @@ class Application:
         """Take or resume a handoff, run `job(task)`, and then complete or pause it."""
         has_worked = was_interrupted = False
         while True:
+            began = time.monotonic()
             try:
                 async with offer.take() if offer.state == "offered" else offer.resume() as task:
                     if not has_worked:
@@ -100,13 +115,13 @@ class Application:
                         has_worked = True
                     await (task.pause(for_user=True) if pause else task.complete({"paid": True}))
                 return
-            except Unreachable:
+            except Unreachable as error:
+                self.gave_up(error, began, "resumed")
                 was_interrupted = True
             except Refused as error:
                 if not (was_interrupted and error.code in _OVERTAKEN) or offer.status.is_final:
                     raise
                 await asyncio.sleep(_PAUSE)
-            self.recoveries["resumed after Unreachable"] += 1
             await self.call(offer.refresh)
             if has_worked and offer.state != "started":
                 return
@@ -165,7 +180,7 @@ class Application:
         if action.state != "unknown":  # its guard has yet to report
             await asyncio.sleep(_PAUSE)
             return
-        order = int(action.status.terms.recipients[0].partition("@")[0])
+        order = order_of(action)
         done = any(each.order == order for each in self.bank.effects())
         await self.command(action.settle, done=done, result=receipt(order) if done else None)
         self.recoveries[f"unknown, settled as {'done' if done else 'not_done'}"] += 1

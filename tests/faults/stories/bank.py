@@ -14,7 +14,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 
 CLOSED = "the bank is closed"
 # By the order's number. Each happens only at the order's first attempt.
-_MISHAPS = {1: "fails before paying", 4: "fails after paying", 7: CLOSED}
+MISHAPS = {1: "fails before paying", 4: "fails after paying", 7: CLOSED}
 _MISHAPS_REPEAT = 16  # orders
 _DELAY = 0.1  # seconds, in which a revocation can cancel the call
 
@@ -38,7 +38,7 @@ class Bank:
         file.touch()
 
     async def pay(self, order, link, amount):
-        mishap = None if order in self._tried else _MISHAPS.get(order % _MISHAPS_REPEAT)
+        mishap = None if order in self._tried else MISHAPS.get(order % _MISHAPS_REPEAT)
         self._tried.add(order)
         await asyncio.sleep(_DELAY)
         if mishap in (None, "fails after paying"):

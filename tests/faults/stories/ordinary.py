@@ -174,11 +174,13 @@ class OrdinaryStories:
         """Decide on all that waits. If an outcome is unknown, review again what still does."""
         app, is_repeat = self.app, False
         while (review := await app.call(self.omar.review, **selection)).items:
+            began = time.monotonic()
             decided = await decide(review)
             app.counts["decided in reviews"] += len(decided.applied)
             if not is_repeat:  # or an earlier vote may have applied meanwhile
                 assert not decided.dropped, decided.dropped
             if not decided.unknown:
                 return
-            app.recoveries["reviewed again after Unreachable"] += 1
+            for error in decided.unknown.values():
+                app.gave_up(error, began, "reviewed again")
             is_repeat = True

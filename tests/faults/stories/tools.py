@@ -3,19 +3,19 @@
 import asyncio
 import json
 import re
-import subprocess
 import sys
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 
 from handoff_workbench.client import NothingHappened, Unreachable, guarded
 from handoff_workbench.core.authority.refusals import Code, refuse
 from handoff_workbench.integrations.mcp.failures import META
-from handoff_workbench.service.temporal_server import LOOPBACK, free_ports
+from handoff_workbench.service.temporal_server import LOOPBACK
 
-from ...live import eventually
 from ...programs import BIN, environment
+from ..cluster.processes import Process, free_port
 from . import bank as bank_program
-from .bank import CLOSED, BankError
+from .bank import CLOSED, MISHAPS, BankError
 
 GATEWAY = "tools"  # its identity
 # The recipient names the order, because an action's terms have it in clear.
@@ -48,6 +48,7 @@ def gateway_tool(mcp):
         if not result.is_error:
             return result.structured_content["result"]
         if outcome is None:
+            assert any(each in text for each in MISHAPS.values()), text  # else the gateway failed
             raise NothingHappened if CLOSED in text else BankError(text)
         if outcome["status"] == "refused":
             raise refuse(Code(outcome["code"]), text, "")
@@ -62,7 +63,7 @@ def gateway_tool(mcp):
 @asynccontextmanager
 async def gateway(folder, bank, **settings):
     """Start the bank's MCP server and `handoff gateway` in front of it. Yield the gateway's URL."""
-    upstream, port = free_ports((0, 0))
+    upstream, port = free_port(), free_port()
     binding = {"capability": "pay", "harmless_errors": [f"*{CLOSED}"], **_BINDING}
     server = {"url": f"http://{LOOPBACK}:{upstream}/mcp", "tools": {"pay": binding}}
     (file := folder / "gateway.json").write_text(json.dumps({"upstreams": {"bank": server}}))
@@ -70,22 +71,14 @@ async def gateway(folder, bank, **settings):
         upstream: [sys.executable, bank_program.__file__, bank.file, str(upstream)],
         port: [BIN / "handoff", "gateway", file, f"--as={GATEWAY}", f"--port={port}"],
     }
-    with ExitStack() as stack:
-        log = stack.enter_context((folder / "gateway.log").open("ab"))
+    async with AsyncExitStack() as stack:
         for its_port, command in programs.items():
-            options = {"env": environment(**settings), "stdout": log, "stderr": log}
-            process = await asyncio.to_thread(subprocess.Popen, command, **options)
-            stack.enter_context(process)
-            stack.callback(process.kill)
-            await _until_listening(process, its_port)
+            listens, env = partial(_listens, its_port), environment(**settings)
+            await Process(stack, command, folder / "gateway.log", listens, env=env).start()
         yield f"http://{LOOPBACK}:{port}/mcp"
 
 
-async def _until_listening(process, port):
-    async def listens():
-        assert process.poll() is None, f"{process.args} has stopped; see gateway.log"
-        with suppress(OSError):
-            (await asyncio.open_connection(LOOPBACK, port))[1].close()
-            return True
-
-    await eventually(listens)
+async def _listens(port):
+    with suppress(OSError):
+        (await asyncio.open_connection(LOOPBACK, port))[1].close()
+        return True
