@@ -24,7 +24,7 @@ async def token_for(url: str, guard: Guard, *, to: str) -> str:
     """Return a bearer token for the gateway at `url`, with the authority that `guard` holds.
 
     `to` is the gateway's identity. Raises `Refused` if the gateway rejects the proof, and
-    `Unreachable` if none answers.
+    `Unreachable` if none answers or it cannot reach the service.
     """
     async with http_client(_root(url)) as http:
         for _ in range(_MAX_PROOFS):
@@ -35,6 +35,8 @@ async def token_for(url: str, guard: Guard, *, to: str) -> str:
                 refusal = Refusal.model_validate_json(response.content)
             except (httpx2.TransportError, ValueError, KeyError, TypeError):
                 raise Unreachable(f"No gateway answers at {visible(url)}.") from None
+            if refusal.code == Code.UNAVAILABLE:  # `take` would fail its handoff for a refusal
+                raise Unreachable(f"The gateway at {visible(url)} says: {visible(refusal.detail)}")
             # A new proof counts as used if the gateway had to send it to the service twice.
             if refusal.code != Code.KEY_REUSED:
                 break

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import socket
 import threading
 from contextlib import asynccontextmanager
 
@@ -88,6 +89,19 @@ async def test_an_outage_while_connected_leaves_the_handoff_to_be_resumed(live, 
         with pytest.raises(Unreachable):
             async with handoff.resume() as running, connect(url, running, to="eve"):
                 raise Unreachable("No answer")
+    assert (await live.tenant.get(task.id)).state == "started"
+
+
+async def test_an_outage_while_connecting_leaves_the_handoff_to_be_resumed(live, shop, task):
+    handoff = await live.client("reviewer").get(task.id)
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        down = f"http://127.0.0.1:{not_listening.getsockname()[1]}"
+        cut_off = live.client("eve", url=down, timeout=0.1)
+        async with served(http_app(gateway_to(shop), cut_off)) as url:
+            with pytest.raises(Unreachable, match=f"The gateway at .* No answer from {down}"):
+                async with handoff.resume() as running, connect(url, running, to="eve"):
+                    pass
     assert (await live.tenant.get(task.id)).state == "started"
 
 
