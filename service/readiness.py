@@ -52,6 +52,7 @@ class Readiness:
         self._temporal, self._task_queue = temporal, task_queue
         noting = (it for it in temporal.config()["interceptors"] if isinstance(it, WriteFailures))
         self._failures = next(noting, WriteFailures())
+        self._reported: dict[Part, Fault | None] = {}
         self._checks = (
             _Cached(self._check_writes, "ledger"),
             _Cached(self._check_reads, "ledger", "keys"),  # later, so that its fault is reported
@@ -61,7 +62,12 @@ class Readiness:
     async def faults(self, parts: Collection[Part]) -> Faults:
         wanted = (check for check in self._checks if {*check.parts} & {*parts})
         found = await asyncio.gather(*(check.result() for check in wanted))
-        return {part: fault for each in found for part, fault in each.items() if part in parts}
+        faults = {part: fault for each in found for part, fault in each.items() if part in parts}
+        for part in parts:
+            if part in faults and faults[part] != self._reported.get(part):
+                _log.warning("Not ready: %s", faults[part])
+            self._reported[part] = faults.get(part)
+        return faults
 
     async def temporal_is_failing(self) -> bool:
         """Return whether Temporal fails while the ledger works, which rules out a full disk.
@@ -137,7 +143,5 @@ class _Cached:
         return self._faults
 
     async def _run(self) -> None:
-        faults = await self._check()
-        for fault in {*faults.values()} - {*self._faults.values()}:
-            _log.warning("Not ready: %s", fault)
-        self._faults, self._fresh_until = faults, time.monotonic() + _CACHE_SECONDS
+        self._faults = await self._check()
+        self._fresh_until = time.monotonic() + _CACHE_SECONDS

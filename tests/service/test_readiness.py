@@ -4,6 +4,7 @@ import asyncio
 from contextlib import AsyncExitStack, closing
 from dataclasses import replace
 from datetime import datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 from sqlalchemy import event, text
@@ -102,6 +103,21 @@ async def test_a_process_is_not_ready_before_its_first_check_ends(live, monkeypa
     assert not await is_ready()
     ended.set()
     await eventually(is_ready)
+
+
+async def test_a_ledger_that_is_down_is_logged_once_and_not_as_failing_writes(
+    live, monkeypatch, caplog
+):
+    async def down(*_):
+        raise LedgerError("down")
+
+    it = replace(live.service.deps).readiness
+    monkeypatch.setattr(it, "_ledger", SimpleNamespace(read=down, write=down))
+    monkeypatch.setattr(readiness, "_CACHE_SECONDS", 0)
+    for _ in range(2):
+        fault = (await it.faults(["ledger"]))["ledger"]
+    assert "does not answer" in fault.detail
+    assert [each for each in caplog.messages if "Not ready" in each] == [f"Not ready: {fault}"]
 
 
 async def test_an_empty_or_read_only_file_is_named(place):
