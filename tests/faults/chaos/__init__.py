@@ -53,7 +53,8 @@ async def chaos(folder, handoffs, faults, seed=1, timeout=180, kinds=KINDS, patc
         report = await load.finish()
         if release:
             report["upgrade"] = released = await upgrade.account(timeout=10)
-            report |= {name: report[name] + released[name] for name in ("handoffs", *HARMS)}
+            for name in ("handoffs", "handoffs_that_paid", *HARMS):
+                report[name] += released[name]
         await injector.restart_crashed()
 
     made = [each for each in injector.log if not each.get("had_no_effect")]

@@ -76,6 +76,7 @@ class Upgrade:
         keyring, tenant = Keyring(ServiceFiles(self._home).find_key), self._home.trust().tenant
         return {
             "handoffs": len(handoffs),
+            "handoffs_that_paid": len(paid),
             "lost": (paid - done).total() + len(verified - paid.keys()) + await self._audit_fails(),
             "duplicated": (done - paid).total() + self._repeated_payments(),
             "overspent": sum(n * agents.PAYMENT > agents.BUDGET for n in paid.values()),

@@ -54,7 +54,7 @@ def gateway_tool(mcp):
             raise refuse(Code(outcome["code"]), text, "")
         if unknown := re.search(r"may have happened already.*?\b(a_\w+)", text):
             raise UnknownAction(unknown[1])
-        assert re.search("No (answer|outcome) from", text), text
+        assert re.search("[Nn]o (answer|outcome) from", text), text
         raise Unreachable(text)
 
     return pay
