@@ -1,6 +1,7 @@
 """Limits and fair shares, applied before a request costs a query or a signature check."""
 
 import asyncio
+import logging
 from contextlib import ExitStack, suppress
 
 from fastapi import Request, Response
@@ -19,6 +20,7 @@ from .responses import NOT_APPLIED, problem, reply_problem
 from .service import Service
 from .streams import leave_queue
 
+_log = logging.getLogger(__name__)
 _PROBES = ("/healthz", "/readyz")  # answered from memory, and no flood may fail them
 _SIGNED = ("/v1/commands", "/v1/attachments", "/v1/invitations", "/v1/tokens")
 _UPLOAD_TIMEOUT = 30  # seconds, for a small body
@@ -37,16 +39,21 @@ class Admission:
         request = Request(scope, receive)
         preview, receive = await _read_ahead(request)
         caller = await self._service.callers.identify(request, preview, self._service.ledger)
-        try:
-            in_progress = await self._admit(request, caller, preview)
-        except Refused as error:
-            await asyncio.sleep(_REFUSAL_DELAY)
-            return await _refusal(request, error)(scope, receive, send)
+        in_progress = ExitStack()
 
         async def answer(message: Message) -> None:
             in_progress.close()
+            if message.get("status") == 429:
+                _log.warning("Turning away a caller over its limit", extra={"about": caller.about})
             await send(message)
 
+        try:
+            in_progress = await self._admit(request, caller, preview)
+        except Refused as error:
+            if on_refusal := scope.get("on_refusal"):
+                on_refusal()
+            await asyncio.sleep(_REFUSAL_DELAY)
+            return await _refusal(request, error)(scope, receive, answer)
         with in_progress:
             leave_queue.set(in_progress.close)
             return await self._app(scope, receive, answer)

@@ -42,6 +42,13 @@ class Caller:
         return f"@ {self.address} {self.key}".strip()
 
     @property
+    def about(self) -> dict[str, str]:
+        """Fields for a log line. They leave out `key`, or a forger could blame its holder."""
+        if self.identity:
+            return {"tenant": self.identity.tenant, "identity": self.identity.signer}
+        return {"address": self.address}
+
+    @property
     def is_known(self) -> bool:
         return bool(self.identity or self.key)
 

@@ -21,6 +21,7 @@ from ..api.admission import Admission
 from ..api.rate import RateLimit
 from ..core.identity.service_keys import Keyring
 from ..ledger import Ledger
+from ..monitoring.open_files import file_limit
 from ..web import Site, web_app
 from ..web.auth.oidc import Provider
 from ..worker import Dispatcher, Reconciler, Sequencer, build_notifier, build_worker, upgrading
@@ -153,7 +154,9 @@ async def running_api(deps: Dependencies, listener: socket.socket) -> AsyncItera
     async with AsyncExitStack() as web_ui:
         app = await web_ui.enter_async_context(web_app(_site(deps, service, url)))
         proxies = settings.trusted_proxies.split(",") if settings.public_url else []
-        server = http_server(Admission(app, service, settings.max_requests), listener, proxies)
+        # Otherwise one caller's share of the requests could hold every connection.
+        most_requests = min(settings.max_requests, file_limit())
+        server = http_server(Admission(app, service, most_requests), listener, proxies)
         async with aclosing(service.opa), server:
             scrubbing = asyncio.create_task(_restart_on_error(deps.ledger.keep_scrubbing))
             try:

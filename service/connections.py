@@ -12,10 +12,12 @@ _REQUEST_SECONDS = 60  # to send a whole request
 
 
 class Connections:
-    """The connections of one server. At the limit, a new one replaces the longest idle."""
+    """The connections of one server. At the limit, a new one replaces one that does no work."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
+        self.refused: dict[HttpToolsProtocol, None] = {}
+        """Those whose request waits only for its refusal."""
         self.idle: dict[HttpToolsProtocol, float] = {}
         """Since when each has owed a request, or the rest of one. The oldest is first."""
         self.stalled: dict[HttpToolsProtocol, None] = {}
@@ -31,14 +33,13 @@ class Connections:
 
     def admit(self, new: HttpToolsProtocol) -> None:
         if len(new.connections) > self.limit:
-            _log.warning(
-                "Closing a connection: %d are open. Raise the limit on open files.", self.limit
-            )
-            self._close(next(iter(self.idle or self.stalled), new))
+            _log.warning("Closing a connection: the limit on open files allows only %d", self.limit)
+            self._close(next(iter(self.refused or self.idle or self.stalled), new))
         if not new.transport.is_closing():
             self.idle[new] = time.monotonic()
 
     def forget(self, connection: HttpToolsProtocol) -> None:
+        self.refused.pop(connection, None)
         self.idle.pop(connection, None)
         self.stalled.pop(connection, None)
 
@@ -61,12 +62,21 @@ class _Protocol(HttpToolsProtocol):
         self.pool.forget(self)
         super().connection_lost(exc)
 
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        self.scope["on_refusal"] = self._on_refusal  # type: ignore[typeddict-unknown-key]
+
+    def _on_refusal(self) -> None:
+        if self in self.connections:
+            self.pool.refused[self] = None
+
     def on_message_complete(self) -> None:
         super().on_message_complete()
         if self.cycle and not self.cycle.response_complete:
             self.pool.idle.pop(self, None)
 
     def on_response_complete(self) -> None:
+        self.pool.refused.pop(self, None)
         super().on_response_complete()
         is_owed = self.cycle.response_complete or self.cycle.more_body
         if is_owed and self in self.connections:

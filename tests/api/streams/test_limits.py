@@ -7,8 +7,8 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from handoff_workbench.api import streams
-from handoff_workbench.service import connections, serving
+from handoff_workbench.api import admission, streams
+from handoff_workbench.service import components, connections, serving
 
 from ...live import eventually
 from ...web.people import Person
@@ -25,10 +25,14 @@ async def stack():
 @pytest.fixture
 def allow_files(monkeypatch):
     def allow(files):
-        for module in (streams, serving):
+        for module in (streams, serving, components):
             monkeypatch.setattr(module, "file_limit", lambda: files)
 
     return allow
+
+
+def turned_away(caplog):
+    return [each.about for each in caplog.records if each.msg.startswith("Turning away")]
 
 
 async def hold(stack, live, url, bearer, count):
@@ -37,7 +41,9 @@ async def hold(stack, live, url, bearer, count):
     return [(await stack.enter_async_context(each)).status_code for each in opening]
 
 
-async def test_every_kind_of_stream_counts_and_others_are_still_answered(live, allow_files, stack):
+async def test_every_kind_of_stream_counts_and_others_are_still_answered(
+    live, allow_files, stack, caplog
+):
     allow_files(32)
     url, tenant, admin = await live.web_ui(), live.tenant, await live.bearer("admin")
     grant, browser = tenant.triages_grant, Person(url)
@@ -57,6 +63,7 @@ async def test_every_kind_of_stream_counts_and_others_are_still_answered(live, a
             (429, "admin has reached the limit of 4 open streams and long polls")
         }
         assert {each.headers["Retry-After"] for each in refused} == {"1"}
+        assert turned_away(caplog)[:5] == [{"tenant": tenant.name, "identity": "admin"}] * 5
         assert (await live.http.get(f"{url}/v1/handoffs", headers=admin)).status_code == 200
         assert await hold(held, live, url, await live.bearer("omar"), 1) == [200]
 
@@ -142,6 +149,21 @@ async def test_idle_connections_are_closed_and_streams_stay(
     await asyncio.wait_for(asyncio.gather(*idle), 30)
     handoff = await live.tenant.reach("created")
     assert handoff.id in (await anext(aiter(stream))).data
+
+
+async def test_requests_that_wait_for_a_refusal_give_way_to_others(
+    live, allow_files, stack, monkeypatch, caplog
+):
+    allow_files(16)
+    request = b"GET /v1/handoffs HTTP/1.1\r\nHost: localhost\r\n\r\n"
+    async with live.service.another_api(rate_limit="1/hour") as url, AsyncExitStack() as flood:
+        assert [(await live.http.get(f"{url}/v1/handoffs")).status_code for _ in "12"] == [401, 429]
+        assert turned_away(caplog) == [{"address": "127.0.0.1"}]
+        monkeypatch.setattr(admission, "_REFUSAL_DELAY", 2)
+        for _ in range(40):
+            await connect(flood, url, request)
+            await asyncio.sleep(0.005)
+        assert (await live.http.get(f"{url}/healthz")).status_code == 200
 
 
 @pytest.mark.slow
