@@ -130,7 +130,7 @@ def _decide_revoke_key(
             Code.NOT_FOUND,
             f"{member.name} has no such key, or it is revoked already",
             "`handoff identity list` shows the keys.",
-            expected=", ".join(usable) or "none",
+            expected=", ".join(each for each in usable if each not in member.invitations) or "none",
             got=command.public_key,
         )
     is_last_key = member.current_keys == [command.public_key]

@@ -118,6 +118,13 @@ async def test_an_invitation_key_can_only_rotate_and_only_once(tenant):
     await tenant.refused(accepting_invitation(code, Passkey()), "revoked")
 
 
+async def test_revoking_an_unknown_key_names_no_invitation_among_the_keys(tenant):
+    await tenant.accepted(accepting_invitation(await invited(tenant, "omar"), passkey := Passkey()))
+    unknown = tenant.sign_revoke("admin", "omar", public_key=Passkey().public.id)
+    refusal = await tenant.refused(unknown, "not_found")
+    assert refusal.expected == f"{tenant.signers['omar'].key.public.id}, {passkey.public.id}"
+
+
 async def test_a_policy_says_which_keys_approve(tenant):
     signers = {
         "file": tenant.signers["omar"],
