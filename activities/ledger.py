@@ -150,7 +150,10 @@ class LedgerActivities:
             raise
         except Exception as error:
             if _is_outage(error):
-                raise ApplicationError(str(error), type=type(error).__name__) from None
+                _log.warning("Retrying a workflow's write: %s", error)
+                quiet = ApplicationErrorCategory.BENIGN  # or the SDK logs each attempt separately
+                kind = type(error).__name__
+                raise ApplicationError(str(error), type=kind, category=quiet) from None
             _log.exception("Unexpected error in the workflow of %s", _handoff_id())
             message = "An unexpected error. The worker's log has it."
             raise ApplicationError(message, type=type(error).__name__, non_retryable=True) from None

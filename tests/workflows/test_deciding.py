@@ -212,7 +212,9 @@ async def test_a_catch_up_that_failed_is_not_forgotten_at_the_next_command(live,
 
 
 @pytest.mark.slow
-async def test_an_outage_shows_as_a_pending_activity_and_changes_no_decision(live, monkeypatch):
+async def test_an_outage_shows_as_a_pending_activity_and_changes_no_decision(
+    live, monkeypatch, caplog
+):
     tenant, handoff = live.tenant, await live.do(live.tenant.sign_create())
     workflow = live.workflow(handoff)
     with monkeypatch.context() as outage:
@@ -229,6 +231,8 @@ async def test_an_outage_shows_as_a_pending_activity_and_changes_no_decision(liv
 
         early, late = await after(3), await after(5)
         assert late.pending_activities[0].last_failure.message == "the ledger cannot be used"
+        assert "Retrying a workflow's write: the ledger cannot be used" in caplog.messages
+        assert "Completing activity as failed" not in caplog.text
         assert len({it.workflow_execution_info.history_length for it in (early, late)}) == 1
         details = await details_of(workflow)
         assert "**Retrying** `approve by omar`" in details
