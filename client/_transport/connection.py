@@ -26,6 +26,7 @@ from ...core.protocol.batch import (
     require_no_secrets,
     require_within_limits,
 )
+from ...core.protocol.commands.stopping import stops_work
 from ...core.protocol.outcomes import Outcome
 from ...core.protocol.watching import Watchlist
 from ...core.views.replies import Outcomes, Page, Problem, Token, Updates
@@ -331,6 +332,8 @@ def _unknown_outcome(request: Request, cause: Unreachable) -> Unreachable:
             f" It is for {command.subject}. So that it cannot apply twice, try again with the key"
             f" {quoted(command.key, 200)} (--key, or key=)."
         )
+    elif stops_work([command.verb]):
+        text += " Do not count on that: send it again."
     error = Unreachable(text)
     error.key, error.subject = command.key, command.subject
     return error

@@ -123,6 +123,13 @@ async def test_a_signed_command_shows_its_handoff_only_to_a_reader_who_may_see_i
         assert (response.status_code, "handoff" in response.json()) == (200, shown)
 
 
+async def test_a_revocation_with_no_outcome_says_to_send_it_again(live, proxy):
+    admin = live.client("admin", url=proxy.url)
+    proxy.loses_replies = True
+    with pytest.raises(Unreachable, match="send it again"):
+        await admin.revoke("eve", "Stop")
+
+
 async def test_a_retry_after_a_lost_reply_finds_the_same_handoff(live, proxy):
     triage = live.client("triage", url=proxy.url)
     proxy.loses_replies = True
