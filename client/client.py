@@ -693,7 +693,7 @@ class Client:
         """As an auditor or admin, check the whole ledger against its log, and return the result.
 
         Raises `NotVerified` on a mismatch. The log must hold every command in the files of
-        `acknowledgements`, and the `bundle` (its text, or a `Path`) must leave nothing out.
+        `acknowledgements`, and the `bundle` (its text, or its path) must leave nothing out.
         `replay` also runs every signed command through the rules.
         """
         return await audit_ledger(

@@ -125,7 +125,8 @@ async def audit_ledger(
 
 def _check_bundle(source: str | PathLike[str], trust: Trust) -> CheckedBundle:
     scratch = DiskScratch()
-    read = read_bundle(source, scratch) if isinstance(source, str) else load_bundle(source, scratch)
+    is_text = isinstance(source, str) and source.lstrip(" \t\r\n\ufeff").startswith("{")
+    read = read_bundle(str(source), scratch) if is_text else load_bundle(source, scratch)
     return check_record(read, trust, scratch)
 
 

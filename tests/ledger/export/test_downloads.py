@@ -46,7 +46,7 @@ async def test_python_streams_a_period_to_a_file_that_an_audit_takes(live, folde
     checked = check_export(read_bundle(file.read_bytes()), live.tenant.trust)
     assert set(checked.statements) == {top.id, child.id}
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
-    assert (await client.audit(bundle=file, replay=True)).size >= checked.checkpoint.size
+    assert (await client.audit(bundle=str(file), replay=True)).size >= checked.checkpoint.size
 
     def blocking():
         with BlockingClient("audrey", url=live.service.url, home=live.home.path) as it:
