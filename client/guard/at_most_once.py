@@ -75,7 +75,7 @@ class AtMostOnceCall:
         self.earlier = EarlierActions(state, self.wait, call)
         salts = await self.earlier.salts(link.id)
         if salts.link is None:
-            raise self._report_refusal(refuse(Code.NOT_LIVE, f"{link.id} has ended", "Stop."))
+            raise self._report_refusal(Refused(await self.earlier.fetch(state.watch.why_ended())))
         self._make_terms(salts.link)
         try:
             base = idempotency_key(call, link.holder, salts.link, salts.signer)

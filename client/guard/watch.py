@@ -36,8 +36,8 @@ async def verified_chain(
 class ChainWatch:
     """The live status of a chain.
 
-    `run`, `has_replaced` and `reset_stream_timeout` need the background loop; the rest is
-    thread-safe.
+    `run`, `has_replaced`, `why_ended` and `reset_stream_timeout` need the background loop; the
+    rest is thread-safe.
     """
 
     def __init__(self, link: Delegation, policy: Policy | None, window: float) -> None:
@@ -47,6 +47,7 @@ class ChainWatch:
         self.halt: Refusal | None = None
         self.pause: Refusal | None = None
         self.ready = asyncio.Event()
+        self._stopped = asyncio.Event()
         self._reloaded = asyncio.Condition()
         self._confirmed = -float("inf")
         self._by_holder = False
@@ -81,6 +82,13 @@ class ChainWatch:
             async with awake_timeout(self.window), self._reloaded:
                 await self._reloaded.wait_for(lambda: self.policy.digest != policy.digest)
         return self.policy.digest != policy.digest
+
+    async def why_ended(self) -> Refusal:
+        """Wait up to the window for the reason why a link ended, which the stream will bring."""
+        with suppress(TimeoutError):
+            async with awake_timeout(self.window):
+                await self._stopped.wait()
+        return self.halt or refuse(Code.NOT_LIVE, f"{self.link.id} has ended", "Stop.").refusal
 
     def end(self, why: Refusal, by_holder: bool = False) -> None:
         if self.halt is None:
@@ -132,6 +140,7 @@ class ChainWatch:
             if self.halt is None:
                 await asyncio.sleep(0.1)
         self.ready.set()
+        self._stopped.set()
 
     async def _listen(
         self, connection: Connection, records: RecordCache, key_id: str | None

@@ -2,12 +2,15 @@
 
 import asyncio
 import json
+import threading
 
 import pytest
 from mcp import Client as McpClient
 from starlette.responses import Response
 
 from handoff_workbench.client import BlockingClient, Unreachable
+from handoff_workbench.client.guard.earlier_actions import EarlierActions
+from handoff_workbench.client.guard.watch import ChainWatch
 from handoff_workbench.integrations.mcp import server_for
 from handoff_workbench.service.serving import http_server, listen, url_of
 
@@ -16,6 +19,7 @@ from ...programs import run, run_json
 from ...tenant import READ_ONLY, paying
 from ...typescript.node import running
 from ..test_client import TERMS
+from .guarding import Bank, refusing, working
 
 
 class Proxy:
@@ -121,6 +125,22 @@ async def test_a_signed_command_shows_its_handoff_only_to_a_reader_who_may_see_i
         headers = await live.bearer(name) if name else {"Authorization": "Bearer junk"}
         response = await live.http.post("/v1/commands", json=request, headers=headers)
         assert (response.status_code, "handoff" in response.json()) == (200, shown)
+
+
+async def test_a_first_call_that_overtakes_its_revocation_is_refused_as_revoked(live, monkeypatch):
+    bank, has_asked, salts, end = Bank(), threading.Event(), EarlierActions.salts, ChainWatch.end
+
+    async def asking(self, link):
+        found = await salts(self, link)
+        has_asked.set()
+        return found
+
+    monkeypatch.setattr(EarlierActions, "salts", asking)
+    monkeypatch.setattr(ChainWatch, "end", lambda *a, **k: has_asked.is_set() and end(*a, **k))
+    async with refusing("revoked") as error, working(live) as task:
+        await live.client("admin").revoke(task.id, "Wrong account")
+        await bank.pay(1)
+    assert ("Wrong account" in str(error.value), bank.paid) == (True, [])
 
 
 async def test_a_revocation_with_no_outcome_says_to_send_it_again(live, proxy):
