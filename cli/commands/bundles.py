@@ -13,7 +13,7 @@ from ...client._local.scratch import DiskScratch
 from ...core.evidence.bundle_check import check_export
 from ...core.evidence.bundle_report import checks_made, taken_on_trust
 from ..options import Acks, AsAnyone, Json, Out
-from ..render.bundle_check import report_lines
+from ..render.bundle_check import report_lines, summary_lines
 from ..render.long_output import Members, print_long_json
 from ..render.output import note, write_document
 
@@ -36,6 +36,8 @@ def verify_bundle(
     if not as_json:
         sys.stdout.writelines(f"{line}\n" for line in report_lines(checked))
         print(f"  - the trust file, {roots.fingerprint}")
+        if len(bundle.subjects) > 1:  # the verdict has scrolled away
+            print(next(summary_lines(checked)))
         return
     links = (checked.replay.delegation_chain(each)[-1] for each in bundle.subjects)
     report = {

@@ -29,6 +29,14 @@ async def test_a_goal_that_imitates_a_success_message_is_shown_as_one_quoted_val
         assert ('"Tidy up\\nVerified: the record' in said, "\x1b" in said) == (True, False)
 
 
+async def test_the_check_of_several_handoffs_ends_with_its_verdict(handoff, live):
+    for state in ("verified", "denied"):
+        await live.tenant.reach(state, work="job")
+    await handoff("export --work job --out bundle.json --as audrey")
+    first, *_, last = (await handoff("verify-bundle bundle.json")).stdout.splitlines()
+    assert (first, "The work of 1 was NOT verified" in last) == (last, True)
+
+
 async def test_events_export_as_json_lines_and_as_csv_in_which_text_stays_text(
     handoff, live, tmp_path
 ):
