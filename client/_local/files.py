@@ -1,6 +1,7 @@
 """Reading files within size limits, and writing them atomically."""
 
 import codecs
+import errno
 import json
 import os
 import tempfile
@@ -59,6 +60,8 @@ def writing(path: Path, *, private: bool = False, replace: bool = True) -> Itera
     A `private` one is never readable by others, even briefly.
     """
     try:
+        if replace and path.is_dir():  # before the work, which may be a long download
+            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
         path.parent.mkdir(mode=0o700 if private else 0o777, parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
             draft = Path(scratch, "partial")

@@ -127,6 +127,12 @@ async def test_a_reply_begins_while_a_long_selection_is_being_made(live, folder,
     assert (await live.client("audrey").audit(bundle=file)).size >= checked.checkpoint.size
 
 
+async def test_a_folder_is_refused_before_anything_is_downloaded(live, folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    with pytest.raises(InvalidInput, match=r"cannot write \.: Is a directory"):
+        await live.client("audrey").export(since="1d", out=".")
+
+
 async def test_text_that_is_too_large_for_memory_is_refused(live, folder, monkeypatch):
     handoff, client = await live.tenant.reach("verified"), live.client("audrey")
     monkeypatch.setattr(limits, "EXPORT_TEXT_BYTES", 16 * limits.KIB)
