@@ -50,6 +50,7 @@ class Admission:
         try:
             in_progress = await self._admit(request, caller, preview)
         except Refused as error:
+            # Tells the server that it may close this connection first when it runs out of them.
             if on_refusal := scope.get("on_refusal"):
                 on_refusal()
             await asyncio.sleep(_REFUSAL_DELAY)
