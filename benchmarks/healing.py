@@ -125,10 +125,10 @@ async def _listening(address: str) -> float:
 
 async def _all_resumed(local: LocalService, listening: Awaitable[float]) -> float:
     await listening
-    temporal = await Temporal.connect(local.temporal_address)
+    temporal = await Temporal.connect(local.temporal_address, lazy=True)
     resumed = f"{running_on(local.task_queue)} AND HandoffState = 'created'"
     while True:
-        with suppress(RPCError):  # until the search attribute is back
+        with suppress(RuntimeError, RPCError):  # until it is healthy and has the search attribute
             if (await temporal.count_workflows(resumed)).count >= OPEN_HANDOFFS:
                 return perf_counter()
         await asyncio.sleep(PAUSE)
