@@ -17,10 +17,10 @@ from ..workflows.encryption import EncryptionCodec
 from ..workflows.payloads import encrypting_converter
 from .errors import CannotRun
 from .settings import Settings, read_named_file, revealed
-from .temporal_health import REGISTERING, WriteFailures, prepare_namespace
+from .temporal_health import REGISTERING, UNREACHABLE, WriteFailures, prepare_namespace
 
 _log = logging.getLogger(__name__)
-_PROBE_TIMEOUT = 5  # seconds
+_CONNECT_TIMEOUT = 5  # seconds
 
 
 async def connect(address: str, settings: Settings) -> Client:
@@ -32,31 +32,35 @@ async def connect(address: str, settings: Settings) -> Client:
 
 
 async def connect_now_or_later(address: str, settings: Settings) -> Client:
-    """Carry on if Temporal is down or empty: the API must still serve revocations and actions."""
-    host, _, port = address.rpartition(":")
+    """Carry on if Temporal is down or empty: the API must still serve revocations and actions.
+
+    Behind a proxy, an outage looks like a rejected certificate, so that is not fatal either.
+    """
     try:
-        opening = asyncio.open_connection(host.strip("[]"), port)
-        _, probe = await asyncio.wait_for(opening, _PROBE_TIMEOUT)
-    except OSError:
-        _log.warning("Nothing answers at HANDOFF_TEMPORAL_ADDRESS, %s, yet.", visible(address))
+        temporal = await asyncio.wait_for(open_client(address, settings), _CONNECT_TIMEOUT)
+    except (CannotRun, TimeoutError) as error:
+        _log.warning("Starting without Temporal. %s", str(error) or UNREACHABLE)
         return _with_rpc_errors(await open_client(address, settings, lazy=True))
-    probe.close()
-    temporal = await open_client(address, settings)
-    if fault := await prepare_namespace(temporal, within=_PROBE_TIMEOUT):
+    if fault := await prepare_namespace(temporal, within=_CONNECT_TIMEOUT):
         _log.warning("%s", fault)
     return temporal
 
 
 def _with_rpc_errors(temporal: Client) -> Client:
-    """Raise RPCError for an outage. Until a lazy client connects, the SDK raises RuntimeError."""
+    """Raise RPCError if a lazy client cannot connect.
+
+    The SDK raises RuntimeError for that, and does not apply the call's timeout to it.
+    """
     service: Any = temporal.service_client
     call = service._rpc_call
 
     async def checked(*args: Any, **kwargs: Any) -> Any:
         try:
-            return await call(*args, **kwargs)
-        except RuntimeError as error:
-            raise RPCError(str(error), RPCStatusCode.UNAVAILABLE, b"") from None
+            async with asyncio.timeout(_CONNECT_TIMEOUT):
+                await service._connected_client()
+        except (RuntimeError, TimeoutError) as error:
+            raise RPCError(str(error) or "timed out", RPCStatusCode.UNAVAILABLE, b"") from None
+        return await call(*args, **kwargs)
 
     service._rpc_call = checked
     return temporal
@@ -96,7 +100,8 @@ def explaining_errors(address: str) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, ValueError, RPCError) as error:
-        raise CannotRun(
+        kind = InvalidInput if isinstance(error, ValueError) else CannotRun
+        raise kind(
             f"Cannot use Temporal at {visible(address)}: {visible(str(error))[:300]}\n"
             "Check HANDOFF_TEMPORAL_ADDRESS and HANDOFF_TEMPORAL_NAMESPACE, and any"
             " HANDOFF_TEMPORAL_TLS… or HANDOFF_TEMPORAL_API_KEY that it needs."

@@ -12,7 +12,7 @@ import trustme
 from handoff_workbench.core.base.errors import InvalidInput
 from handoff_workbench.service.errors import CannotRun
 from handoff_workbench.service.settings import read_settings
-from handoff_workbench.service.temporal_client import connect, open_client
+from handoff_workbench.service.temporal_client import connect, connect_now_or_later, open_client
 from handoff_workbench.service.temporal_health import namespace_fault
 
 from ..fake_servers import free_port
@@ -111,7 +111,9 @@ def guarded_by_caddy(address, folder):
         yield f"localhost:{port}"
 
 
-async def test_temporal_by_mtls_and_an_api_key(service, temporal_binary, tmp_path, monkeypatch):
+async def test_temporal_by_mtls_and_an_api_key(
+    service, temporal_binary, tmp_path, monkeypatch, caplog
+):
     namespace = secrets.token_hex(4)
     run(f"{temporal_binary} operator namespace create -n {namespace} --address {service.address}")
     with guarded_by_caddy(service.address, tmp_path) as address:
@@ -130,6 +132,11 @@ async def test_temporal_by_mtls_and_an_api_key(service, temporal_binary, tmp_pat
             without = settings.model_copy(update={f"temporal_{it}": None for it in lacking})
             with pytest.raises(CannotRun, match="Cannot use Temporal"):
                 await connect(address, without)
+            assert await namespace_fault(await connect_now_or_later(address, without))
+        assert "InvalidCertificate" in caplog.text
+        assert "PermissionDenied" in caplog.text
+        with pytest.raises(InvalidInput, match="invalid port number"):
+            await connect_now_or_later("localhost:99999", settings)
         with pytest.raises(CannotRun, match="lacks the search attributes HandoffTenant"):
             await connect(address, settings)
 

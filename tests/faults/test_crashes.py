@@ -3,10 +3,12 @@
 import asyncio
 import json
 import signal
+import socket
 import sys
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 
+import httpx2
 import psutil
 import pytest
 from temporalio.client import Client
@@ -19,6 +21,7 @@ from handoff_workbench.service.temporal_server import FLAGS, free_ports
 
 from ..invariants import check_invariants
 from ..programs import run, running, serving, still_running, up
+from ..servers import caddy
 from ..workflows.steps import local_activities
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
@@ -114,20 +117,45 @@ def test_an_approval_outlives_the_worker_and_the_api_that_took_it(tmp_path):
             assert act(None, name, lambda it: it.wait("offered", timeout=60)).status.events == 3
 
 
-def test_an_api_that_starts_while_temporal_is_down_revokes_and_later_connects(tmp_path):
+def _closed(port, folder):
+    return nullcontext()
+
+
+def _frozen(port, folder):
+    return socket.create_server(("127.0.0.1", port))  # connections open, and nothing answers
+
+
+def _behind_a_proxy(port, folder):
+    """Its 502 is gRPC's `Unavailable`, which a Temporal that is still starting also answers."""
+    (folder / "Caddyfile").write_text(f"""{{
+        admin off
+        servers {{
+            protocols h1 h2c
+        }}
+    }}
+    http://:{port} {{
+        bind 127.0.0.1
+        reverse_proxy h2c://127.0.0.1:{free_ports((0,))[0]}
+    }}""")
+    return caddy(folder)
+
+
+@pytest.mark.parametrize("outage", [_closed, _frozen, _behind_a_proxy])
+def test_an_api_that_starts_while_temporal_is_down_revokes_and_later_connects(outage, tmp_path):
     with up() as whole:
         run(["quickstart", tmp_path / "files"])
         doomed, other = create(), create()
-    address, port = f"127.0.0.1:{free_ports((0,))[0]}", whole.said["url"].rpartition(":")[2]
-    down = {"HANDOFF_TEMPORAL_ADDRESS": address}
-    with serving("api", "--port", port, **down), BlockingClient(timeout=1) as me:
-        me.revoke(doomed, "Stop")
-        assert me.get(doomed).state == "revoked"
-        with pytest.raises(Unreachable, match="cannot reach Temporal"):
-            me.get(other).approve()
-        server = (
-            f"server start-dev --headless --port {address.rpartition(':')[2]} {' '.join(FLAGS)}"
-        )
+    url, (port,) = whole.said["url"], free_ports((0,))
+    down = {"HANDOFF_TEMPORAL_ADDRESS": f"127.0.0.1:{port}"}
+    with ExitStack() as api:
+        with outage(port, tmp_path), BlockingClient(timeout=1) as me:
+            api.enter_context(serving("api", "--port", url.rpartition(":")[2], **down))
+            me.revoke(doomed, "Stop")
+            assert me.get(doomed).state == "revoked"
+            assert httpx2.get(f"{url}/readyz", timeout=30, trust_env=False).status_code == 503
+            with pytest.raises(Unreachable, match="cannot reach Temporal"):
+                me.get(other).approve()
+        server = f"server start-dev --headless --port {port} {' '.join(FLAGS)}"
         with running(f"{whole.said['temporal_program']} {server}") as lines:
             assert any("Server:" in line for line in lines)
             with serving("worker", **down):
